@@ -9,7 +9,7 @@ demo: .venv/demo.installed build
 	@$(BIN)/python examples/demo.py
 
 test: lint build $(OLD_FASTAPI)
-	@scripts/need redis-server nginx curl openssl
+	@scripts/need redis-server nginx chromium curl openssl
 	cargo test --locked --workspace --exclude weirlock-python
 	PYTHONPATH=$(OLD_FASTAPI) EXPECTED_FASTAPI=0.115 $(BIN)/pytest -q tests/door
 	$(BIN)/pytest -q

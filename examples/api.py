@@ -4,15 +4,17 @@ curl -i localhost:8000/search?q=lock
 curl -i localhost:8000/search?q=lock -H 'X-API-Key: demo-paid-key'
 """
 
+import asyncio
 import hashlib
 import secrets
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import Body, Depends, FastAPI, HTTPException, Request
-from fastapi.responses import PlainTextResponse
+from fastapi import Body, Depends, FastAPI, HTTPException, Query, Request, WebSocket
+from fastapi.responses import HTMLResponse, PlainTextResponse, StreamingResponse
 
-from weirlock import BadCredential, Caller, Decision, Shield
+from weirlock import BadCredential, Caller, Decision, Reservation, Shield
 
 PRODUCTS = ["lock gate", "mitre gate", "paddle", "sluice", "weir boom", "windlass"]
 PASSWORDS = {"demo": "correct horse battery staple"}
@@ -55,13 +57,69 @@ async def search(quota: Annotated[Decision, Depends(search_limit)], q: str = "")
     return {"results": [name for name in PRODUCTS if q in name], "remaining": quota.remaining}
 
 
+guard = shield.login_guard()
+
+
 @app.post("/login")
-async def login(username: Annotated[str, Body()], password: Annotated[str, Body()]) -> object:
-    """Limited by address, in the policy file."""
+async def login(
+    request: Request, username: Annotated[str, Body()], password: Annotated[str, Body()]
+) -> object:
+    """Guarded by account and by address. The policy also scores its failures."""
+    attempt = await guard.attempt(request, username)
     known = PASSWORDS.get(username)
     if known is None or not secrets.compare_digest(known.encode(), password.encode()):
         raise HTTPException(401, "Wrong user name or password")
+    attempt.succeeded()
     return {"welcome": username}
+
+
+@app.get("/signup", dependencies=[Depends(shield.limit(challenge="always"))])
+async def signup() -> HTMLResponse:
+    """Open it in a browser: every visitor solves a challenge first."""
+    return HTMLResponse("<!doctype html><title>Sign up</title><h1>Sign up</h1>")
+
+
+async def most_words(words: Annotated[int, Query(ge=1, le=1000)] = 50) -> int:
+    return words
+
+
+word_budget = shield.reserve("2000/day", name="words", cost=most_words, concurrent=2)
+
+
+@app.get("/story")
+async def story(
+    reservation: Annotated[Reservation, Depends(word_budget)],
+    most: Annotated[int, Depends(most_words)],
+) -> StreamingResponse:
+    """Like a language model: it reserves its worst case, and charges for the words that it sent."""
+
+    async def words() -> AsyncIterator[str]:
+        reservation.spend(0)
+        for _ in range(1 + secrets.randbelow(most)):
+            await asyncio.sleep(0.05)
+            reservation.spend(1)
+            yield secrets.choice(PRODUCTS).split()[0] + " "
+
+    return StreamingResponse(words(), media_type="text/plain")
+
+
+orders = shield.limit("5/second burst 1", by="global", max_wait="2s", refund_on=[422, "5xx"])
+
+
+@app.post("/orders")
+async def order(
+    product: Annotated[str, Body()], turn: Annotated[Decision, Depends(orders)]
+) -> object:
+    """The warehouse takes five a second, so a spike waits in line. A malformed order is free."""
+    return {"ordered": product, "waited": turn.delay}
+
+
+@app.websocket("/chat", dependencies=[Depends(shield.limit(concurrent=3, messages="5/second"))])
+async def chat(socket: WebSocket) -> None:
+    """Three sockets for each client. One that floods is closed."""
+    await socket.accept()
+    async for text in socket.iter_text():
+        await socket.send_text(text)
 
 
 @app.get("/health")

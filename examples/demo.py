@@ -34,7 +34,7 @@ def pick_port() -> int:
 
 def get(port: int, path: str, headers: dict[str, str]) -> HTTPResponse:
     connection = HTTPConnection("127.0.0.1", port, timeout=30)
-    connection.request("GET", path, headers=headers)
+    connection.request("GET", path, headers={"User-Agent": "weirlock-demo", **headers})
     response = connection.getresponse()
     response.read()
     connection.close()
@@ -67,8 +67,8 @@ def main() -> None:
     operator = Shield.from_file(HERE / "weirlock.toml").operator
     for subject in ("127.0.0.1", "user:1", "user:2"):
         operator.reset(subject)
-    for ban in operator.bans():
-        operator.unban(ban.subject)
+    for subject in {"127.0.0.1", *(ban.subject for ban in operator.bans())}:
+        operator.unban(subject)
 
     port = pick_port()
     serve = f"-m uvicorn api:app --port {port} --workers 4 --no-proxy-headers --log-level warning"
@@ -83,6 +83,7 @@ def main() -> None:
                 "\nA made-up key gains nothing: it counts as its address.\n"
                 f"\nServing on http://127.0.0.1:{port} until Ctrl-C. Try:\n"
                 f"  curl -i http://127.0.0.1:{port}/search\n"
+                f"  http://127.0.0.1:{port}/signup in a browser, to see a challenge\n"
                 "  .venv/bin/weirlock why 127.0.0.1 --policy examples/weirlock.toml",
                 flush=True,
             )

@@ -12,7 +12,12 @@ _names = itertools.count()
 
 @pytest.fixture(autouse=True)
 def _own_environment(tmp_path, monkeypatch):
-    for variable in ("WEIRLOCK_STORE", "WEIRLOCK_MODE", "KUBERNETES_SERVICE_HOST"):
+    for variable in (
+        "WEIRLOCK_STORE",
+        "WEIRLOCK_MODE",
+        "WEIRLOCK_SECRET",
+        "KUBERNETES_SERVICE_HOST",
+    ):
         monkeypatch.delenv(variable, raising=False)
     monkeypatch.setenv("WEIRLOCK_TABLE_DIR", str(tmp_path / "tables"))
 

@@ -1,4 +1,4 @@
-"""Rate limits and bans for FastAPI, exact across workers and hosts.
+"""Rate limits and bot defence for FastAPI, exact across workers and hosts.
 
 app = FastAPI()
 shield = Shield(limit="300/minute", exempt=["/health"])
@@ -9,10 +9,13 @@ async def search(): ...
 """
 
 from weirlock._events import Event
+from weirlock._gate import solve_challenge
 from weirlock._identity import BadCredential
+from weirlock._login import LoginAttempt, LoginGuard
 from weirlock._native import Caller, Decision, PolicyError, StoreError
 from weirlock._operator import Ban, Explanation, LimitUsage, Operator, Unbanned
 from weirlock._refusal import Refused
+from weirlock._reservation import Reservation
 from weirlock._shield import Health, Shield
 
 __all__ = [
@@ -24,10 +27,14 @@ __all__ = [
     "Explanation",
     "Health",
     "LimitUsage",
+    "LoginAttempt",
+    "LoginGuard",
     "Operator",
     "PolicyError",
     "Refused",
+    "Reservation",
     "Shield",
     "StoreError",
     "Unbanned",
+    "solve_challenge",
 ]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any, ClassVar
 
+from starlette.requests import HTTPConnection
 from starlette.types import Scope
 
 from weirlock._events import OnEvent, Reporter
@@ -33,13 +34,18 @@ class Door:
         self.engine.switch_off(self.switched_off)
         self.engines.add(self.engine)
         self.handover = Handover(self.engine)
-        self.key = f"weirlock.{id(self)}"
+        self.key = self.engine.key
         """Where in a scope this shield's visit is."""
         self.app_count = 0
         self._limits_by_name = {name: limits for name, limits, _ in self.engine.rules()}
 
     def visit_in(self, scope: Scope) -> Visit | None:
         visit: Visit | None = scope.get(self.key)
+        return visit
+
+    def visit_of(self, request: HTTPConnection) -> Visit:
+        if (visit := self.visit_in(request.scope)) is None:
+            raise RuntimeError("the request is not inside the middleware of shield.install(app)")
         return visit
 
     def check_name(self, rule: Rule) -> None:

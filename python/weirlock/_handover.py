@@ -3,11 +3,24 @@
 import asyncio
 import types
 import weakref
-from collections.abc import Awaitable, Generator
+from collections.abc import Awaitable, Callable, Generator
+from typing import Any, TypeVar
 
+import anyio.lowlevel
+import anyio.to_thread
 from starlette.concurrency import run_in_threadpool
 
 from weirlock._native import Engine, Mailbox, Visit
+
+T = TypeVar("T")
+_threads: anyio.lowlevel.RunVar[anyio.CapacityLimiter] = anyio.lowlevel.RunVar("weirlock")
+
+
+async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
+    """Call a function that waits for a store or a provider, without taking the app's threads."""
+    if (limiter := _threads.get(None)) is None:
+        _threads.set(limiter := anyio.CapacityLimiter(64))
+    return await anyio.to_thread.run_sync(function, *arguments, limiter=limiter)
 
 
 @types.coroutine

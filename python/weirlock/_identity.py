@@ -17,6 +17,7 @@ Identify = Callable[[Any], Caller | Awaitable[Caller | None] | None]
 class BadCredential(HTTPException):
     """Raised by `identify` for a credential that is wrong: the client counts as anonymous.
 
+    With `bots` on, it is also a failed login, and an address that keeps guessing is barred.
     Raised anywhere else, such as in a dependency, it answers 401.
     """
 
@@ -33,16 +34,13 @@ class Identifier:
 
     async def __call__(self, scope: Scope) -> Caller | None:
         request = Request(scope) if scope["type"] == "http" else HTTPConnection(scope)
-        try:
-            # A plain function may block, so it runs where FastAPI would run it.
-            found = (
-                self._identify(request)
-                if self._is_async
-                else await run_in_threadpool(self._identify, request)
-            )
-            return checked(await found if inspect.isawaitable(found) else found, "identify")
-        except BadCredential:
-            return None
+        # A plain function may block, so it runs where FastAPI would run it.
+        found = (
+            self._identify(request)
+            if self._is_async
+            else await run_in_threadpool(self._identify, request)
+        )
+        return checked(await found if inspect.isawaitable(found) else found, "identify")
 
 
 def checked(found: object, source: str) -> Caller | None:

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from weirlock._door import Door
 from weirlock._middleware import Middleware
 from weirlock._openapi import document_refusals
-from weirlock._refusal import Refused, default_handler
+from weirlock._refusal import add_default_handlers
 from weirlock._route_tree import unwrapped
 
 
@@ -27,7 +27,7 @@ def _install(door: Door, app: Starlette) -> None:
     entry, build = app.user_middleware[0], app.build_middleware_stack
 
     def build_middleware_stack() -> ASGIApp:
-        app.exception_handlers.setdefault(Refused, default_handler)
+        add_default_handlers(app.exception_handlers)
         entries = app.user_middleware
         app.user_middleware = _with_cors(entries, entry, door)
         try:
@@ -55,6 +55,8 @@ def _with_cors(entries: list[Any], own: Any, door: Door) -> list[Any]:
         return entries
     exposed = [*cors.kwargs.get("expose_headers", ()), *door.engine.quota_headers(), "Retry-After"]
     options = {**cors.kwargs, "expose_headers": list(dict.fromkeys(exposed))}
+    if door.engine.uses_passes():
+        options["allow_headers"] = [*options.get("allow_headers", ()), "Weirlock-Pass"]
 
     def dress(response: ASGIApp) -> ASGIApp:
         return _Fork(preflights=response, others=cors.cls(response, *cors.args, **options))
@@ -99,7 +101,7 @@ def protect(door: Door, app: ASGIApp) -> ASGIApp:
         _install(door, inner)
         return app
     if isinstance(hidden := unwrapped(app), Starlette):
-        hidden.exception_handlers.setdefault(Refused, default_handler)
+        add_default_handlers(hidden.exception_handlers)
     return _Wrapper(app, door)
 
 

@@ -1,44 +1,101 @@
 """A limit that is written on a route, as a FastAPI dependency."""
 
 import inspect
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, TypedDict
 
+import anyio
 from starlette.requests import HTTPConnection
 
 from weirlock._door import Door
 from weirlock._identity import checked
-from weirlock._native import Decision, Rule
-from weirlock._refusal import Refused
+from weirlock._native import Rule
+from weirlock._refusal import exception_for
+from weirlock._reservation import Reservation
+
+
+class RuleOptions(TypedDict, total=False):
+    """A rule's keys, less `match` and `limit`."""
+
+    by: str | Callable[..., Any]
+    name: str | None
+    algorithm: str | None
+    cost: int | Callable[..., Any]
+    shared: bool
+    refund_on: int | str | Sequence[int | str] | None
+    concurrent: int | Mapping[str, int | str] | None
+    max_wait: str | timedelta | None
+    messages: str | Mapping[str, str] | None
+    challenge: str | None
+    mode: str | None
+    on_store_error: str | None
 
 
 class Limit:
-    """What `shield.limit` returns, for `Depends`. The dependency's value is the `Decision`.
+    """What `shield.limit` and `shield.reserve` return, for `Depends`.
 
     The middleware has usually decided it already, before routing and together with every other
-    rule. It is decided here if it needs `by`, or if the middleware could not foresee the route.
+    rule. It is decided here if it needs `by` or `cost` from a dependency, or if the middleware
+    could not foresee the route.
     """
 
-    def __init__(self, door: Door, rule: Rule, by: Callable[..., Any] | None) -> None:
+    def __init__(
+        self,
+        door: Door,
+        rule: Rule,
+        *,
+        by: Callable[..., Any] | None,
+        cost: Callable[..., Any] | None,
+        reserves: bool,
+    ) -> None:
         self.door = door
-        self.rule = rule
+        self.rule = rule.reserving() if reserves else rule
         self.by = by
+        self.cost = cost
+        self._reserves = reserves
         keyword = inspect.Parameter.KEYWORD_ONLY
         parameters = [inspect.Parameter("connection", keyword, annotation=HTTPConnection)]
-        if by is not None:
-            from fastapi import Depends
-
-            parameters.append(inspect.Parameter("caller", keyword, default=Depends(by)))
+        for name, function in (("caller", by), ("cost", cost)):
+            if function is not None:
+                parameters.append(inspect.Parameter(name, keyword, default=_depends(function)))
         self.__signature__ = inspect.Signature(parameters)
 
-    async def __call__(self, *, connection: HTTPConnection, caller: object = None) -> Decision:
+    async def __call__(
+        self, *, connection: HTTPConnection, caller: object = None, cost: object = None
+    ) -> Any:
         scope = connection.scope
         if (visit := self.door.visit_in(scope)) is None:
             raise RuntimeError("shield.limit() needs its middleware: call shield.install(app)")
-        if self not in visit.route.decided:
+        route = visit.route
+        if self not in route.decided:
             who = visit.caller if self.by is None else checked(caller, "the dependency in by=")
-            if visit.decide(who, (visit.route.late_rule(self, scope),)):
+            rule = route.rule_of(self, scope)
+            if visit.decide(who, (rule if self.cost is None else rule.with_cost(cost),)):
                 await self.door.handover.finish(visit)
             if visit.refused:
-                raise Refused(visit)
+                # A route's request and its tokens are charged together or not at all.
+                for other in route.rules.values() if self.cost else ():
+                    visit.settle(other.name, 0)
+                raise exception_for(visit)
+            if delay := visit.take_delay():
+                await anyio.sleep(delay)
+        if self._reserves:
+            return Reservation(visit, route.rule_of(self, scope).name)
         return visit.decision()
+
+
+def _depends(function: Callable[..., Any]) -> Any:
+    """`function` as a dependency. FastAPI would take a lone bare parameter, as a lambda's, for a
+    query parameter, so that gets the request."""
+    from fastapi import Depends
+
+    match list(inspect.signature(function).parameters.values()):
+        case [only] if only.annotation is only.empty and only.default is only.empty:
+
+            async def of_request(connection: HTTPConnection) -> object:
+                result = function(connection)
+                return await result if inspect.isawaitable(result) else result
+
+            return Depends(of_request)
+    return Depends(function)

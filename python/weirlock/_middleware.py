@@ -5,17 +5,21 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+import anyio
 from starlette.applications import Starlette
 from starlette.middleware.exceptions import ExceptionMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from weirlock import _route_tree
 from weirlock._door import Door
+from weirlock._gate import gate_app
 from weirlock._handover import next_turn
+from weirlock._identity import BadCredential
 from weirlock._native import Visit
-from weirlock._refusal import Problem, Refused, default_handler
+from weirlock._refusal import Refused, Reply, add_default_handlers, default_handler, is_challenged
 from weirlock._route_limits import RouteTable
 from weirlock._uvicorn import proxy_header_warning
+from weirlock._websocket import with_message_limits
 
 
 class Middleware:
@@ -48,7 +52,7 @@ class Middleware:
         table = RouteTable(self.door, _route_tree.unwrapped(self._owner or self.app), self._label)
         for node in _route_tree.walk(table.nodes):
             if isinstance(node, _route_tree.Branch) and isinstance(node.app, Starlette):
-                node.app.exception_handlers.setdefault(Refused, default_handler)
+                add_default_handlers(node.app.exception_handlers)
         return table
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -65,20 +69,38 @@ class Middleware:
         if door.identifier is not None and visit.wants_caller(bool(route.early)):
             try:
                 caller = visit.caller = await door.identifier(scope)
+            except BadCredential:
+                visit.bad_credential()
             except Exception as error:
                 app = self._answer_to(error)
         if visit.decide(caller, route.early):
             await door.handover.finish(visit)
         else:
             await next_turn()
-        if visit.refused:
-            app = self._refusal(visit)
+
         scope[door.key] = visit
         try:
+            if not visit.is_plain:
+                app = await self._detour(scope, visit, app)
             await app(scope, receive, visit.send)
+        except Exception:
+            # That response comes from further out, and doesn't pass through `send`.
+            visit.answered(500)
+            raise
         finally:
-            # A server keeps the scope until the next request, which would feed the collector.
-            del scope[door.key]
+            visit.finish()
+
+    async def _detour(self, scope: Scope, visit: Visit, app: ASGIApp) -> ASGIApp:
+        """What answers a request that doesn't go straight to `app`."""
+        if visit.refused:
+            return self._refusal(visit)
+        if gate := gate_app(visit):
+            return self._dressed(gate)
+        if delay := visit.take_delay():
+            await anyio.sleep(delay)
+        if scope["type"] == "websocket":
+            return with_message_limits(app, visit, self.door.handover)
+        return app
 
     def _start(self) -> None:
         self._started = True
@@ -93,11 +115,14 @@ class Middleware:
             await self.door.handover.finish(visit)
 
     def _refusal(self, visit: Visit) -> ASGIApp:
-        problem = Problem(visit)
-        handlers = self._handlers
-        if problem.status in handlers or handlers.get(Refused, default_handler) != default_handler:
+        reply, handlers = Reply(*visit.refusal()), self._handlers
+        has_own = handlers.get(Refused, default_handler) != default_handler
+        if (has_own or reply.status in handlers) and not is_challenged(visit):
             return self._answer_to(Refused(visit))
-        return self._dress(problem) if self._dress else problem
+        return self._dressed(reply)
+
+    def _dressed(self, app: ASGIApp) -> ASGIApp:
+        return self._dress(app) if self._dress else app
 
     def _answer_to(self, error: Exception) -> ASGIApp:
         """What the app would answer had a route raised `error`."""
@@ -105,8 +130,7 @@ class Middleware:
         async def fail(scope: Scope, receive: Receive, send: Send) -> None:
             raise error
 
-        app = ExceptionMiddleware(fail, self._handlers)
-        return self._dress(app) if self._dress else app
+        return self._dressed(ExceptionMiddleware(fail, self._handlers))
 
     @cached_property
     def _handlers(self) -> dict[Any, Any]:

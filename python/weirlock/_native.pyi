@@ -47,7 +47,7 @@ class Decision:
     def allowed(self) -> bool: ...
     @property
     def verdict(self) -> str:
-        """One of "allow", "throttle", "ban", "deny" and "unavailable"."""
+        """One of "allow", "throttle", "challenge", "ban", "deny" and "unavailable"."""
     @property
     def rule(self) -> str | None:
         """The name of the tightest limit's rule. None if no limit applies."""
@@ -68,12 +68,23 @@ class Decision:
     @property
     def shadow_verdict(self) -> str | None:
         """The refusal that shadow mode held back, if any."""
+    @property
+    def delay(self) -> float:
+        """Seconds that it waited for its turn, under `max_wait`."""
+    @property
+    def risk(self) -> int:
+        """The client's score, from 0 to 100. It is 0 for a client that isn't scored."""
+    @property
+    def reasons(self) -> dict[str, int]:
+        """The signals behind `risk` with their points, the heaviest first."""
     def __bool__(self) -> bool: ...
 
 # All that follows is private to the package.
 
 # A rule's name, its limits in words, and whether it is in shadow mode.
 Description: TypeAlias = tuple[str, str, bool]
+# A response's status, headers and body.
+Parts: TypeAlias = tuple[int, list[tuple[bytes, bytes]], bytes]
 
 @final
 class Rule:
@@ -82,9 +93,16 @@ class Rule:
     def name(self) -> str:
         """Empty if none was given."""
     def renamed(self, name: str) -> Rule: ...
+    def with_cost(self, amount: object) -> Rule: ...
+    def held(self) -> Rule:
+        """The same rule, with charges that can be given back until the request ends."""
+    def reserving(self) -> Rule: ...
 
 @final
 class Engine:
+    @property
+    def key(self) -> str:
+        """Where in a scope this engine's visit is."""
     def __new__(
         cls,
         settings: Mapping[str, Any],
@@ -93,7 +111,14 @@ class Engine:
         report: Callable[[str, str, str], None],
     ) -> Engine: ...
     def visit(self, scope: Scope, send: Send) -> Visit: ...
-    def check(self, limit: str, subject: str, cost: int, name: str | None) -> Visit: ...
+    def check(
+        self,
+        limit: str,
+        subject: str,
+        cost: int,
+        name: str | None,
+        max_wait: str | timedelta | None,
+    ) -> Visit: ...
     def warm_up(self) -> Visit: ...
     def operator(self) -> Operator: ...
     def health(self) -> tuple[str, str | None, float | None]: ...
@@ -105,6 +130,9 @@ class Engine:
     def rules(self) -> list[Description]: ...
     def rules_for(self, method: str, template: str) -> list[tuple[Description, bool]] | None:
         """The policy's rules, each with whether it covers all of the route. None if exempt."""
+    def expect(self, rule: Rule) -> None:
+        """Prepare for a rule that is written on a route."""
+    def uses_passes(self) -> bool: ...
     def switch_off(self, off: bool) -> None: ...
     def clear(self, everywhere: bool) -> None: ...
 
@@ -123,9 +151,44 @@ class Visit:
         """The server's `send`, adding the headers of the decision so far."""
     def wait(self) -> None: ...
     def decision(self) -> Decision: ...
-    def problem(self) -> tuple[int, str, bytes]:
-        """A refusal's status, detail and body."""
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is an HTTP request that goes straight to the app."""
+    def take_delay(self) -> float:
+        """The seconds that are still to be waited. From now on they count as waited."""
+    def bad_credential(self) -> None: ...
+    def note_login(self, failed: bool) -> None: ...
+    def answered(self, status: int) -> None:
+        """Take note of the response's status, unless `send` has."""
+    def finish(self) -> None:
+        """Settle what is open, and leave the scope."""
+    def problem(self) -> tuple[int, str]:
+        """A refusal's status and detail."""
+    def refusal(self) -> Parts: ...
     def headers(self) -> list[tuple[str, str]]: ...
+    def at_gate(self) -> Parts | Submission | None: ...
+    def message(self) -> Visit | None:
+        """The decision on a WebSocket's message, if messages are limited."""
+    def add_risk(self, points: int) -> None: ...
+    def spend(self, rule: str, amount: int) -> None: ...
+    def settle(self, rule: str, total: int | None) -> None: ...
+
+@final
+class Submission:
+    MAX_BODY: int
+    def judge(self, body: bytes) -> Parts:
+        """It blocks."""
+
+@final
+class LoginGuard:
+    def __new__(cls, name: str, per_account: str, per_address: str) -> LoginGuard: ...
+    def attempt(self, visit: Visit, account: str) -> Attempt: ...
+
+@final
+class Attempt:
+    def decide(self) -> None:
+        """It blocks, and merges its decision into the visit's."""
+    def succeeded(self) -> None: ...
 
 @final
 class Mailbox:
@@ -147,5 +210,6 @@ class Operator:
     def bans(self) -> list[str]: ...
     def why(self, subject: str) -> tuple[str, str]: ...
 
+def solve(challenge: str, timeout: timedelta) -> str | None: ...
 def set_time(milliseconds: int | None) -> None: ...
 def run_command(arguments: list[str], routes: Callable[[str, bool], int]) -> int: ...

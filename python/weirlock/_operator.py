@@ -57,6 +57,9 @@ class Explanation:
     strikes: int
     ban_count: int
     """How many automatic bans it has had, and are not yet forgotten."""
+    risk: int
+    """Its score, with the headers of its latest request."""
+    reasons: dict[str, int]
     limits: list[LimitUsage]
     _words: str = field(repr=False, compare=False)
 
@@ -92,7 +95,7 @@ class Operator:
         return self._native.ban_list(Path(path).read_bytes(), duration, reason)
 
     def unban(self, subject: str) -> Unbanned:
-        """Lift the ban on `subject`, and forget its strikes and earlier bans."""
+        """Lift the ban on `subject`, and forget its strikes, earlier bans and risk."""
         lifted, covering = self._native.unban(subject)
         return Unbanned(
             lifted=lifted, still_covered_by=_ban(json.loads(covering)) if covering else None

@@ -1,5 +1,7 @@
 """Refusals, as an exception for the app's handlers and as the default response."""
 
+from typing import Any
+
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.responses import Response
@@ -13,7 +15,8 @@ PROBLEM_JSON = "application/problem+json"
 class Refused(HTTPException):
     """A refused request. To replace the response, add an exception handler for this class.
 
-    The quota headers and `Retry-After` are added to whatever the handler returns.
+    The quota headers and `Retry-After` are added to whatever the handler returns. A challenge never
+    reaches the handler, since its response is what lets the client in.
     """
 
     decision: Decision
@@ -21,25 +24,46 @@ class Refused(HTTPException):
     """The seconds that the `Retry-After` header gives, if there is one."""
 
     def __init__(self, visit: Visit) -> None:
-        status, detail, self._body = visit.problem()
         headers = dict(visit.headers())
-        super().__init__(status, detail, headers)
+        super().__init__(*visit.problem(), headers)
+        self._visit = visit
         self.decision = visit.decision()
         self.retry_after = int(headers["Retry-After"]) if "Retry-After" in headers else None
 
 
-async def default_handler(_: HTTPConnection, refused: Exception) -> Response:
-    assert isinstance(refused, Refused)
-    return Response(refused._body, refused.status_code, media_type=PROBLEM_JSON)
-
-
-class Problem:
-    """The default response, as an ASGI app: a flood of refusals should cost little."""
-
-    __slots__ = ("_body", "status")
+class _ChallengedError(Exception):
+    """It is no `HTTPException`, so the app's handler for 429 doesn't take it."""
 
     def __init__(self, visit: Visit) -> None:
-        self.status, _, self._body = visit.problem()
+        self._visit = visit
+
+
+def is_challenged(visit: Visit) -> bool:
+    return visit.decision().verdict == "challenge"
+
+
+def exception_for(visit: Visit) -> Exception:
+    return _ChallengedError(visit) if is_challenged(visit) else Refused(visit)
+
+
+async def default_handler(_: HTTPConnection, error: Exception) -> Response:
+    assert isinstance(error, Refused | _ChallengedError)
+    status, headers, body = error._visit.refusal()
+    return Response(body, status, {name.decode(): value.decode() for name, value in headers})
+
+
+def add_default_handlers(handlers: dict[Any, Any]) -> None:
+    handlers.setdefault(Refused, default_handler)
+    handlers.setdefault(_ChallengedError, default_handler)
+
+
+class Reply:
+    """A response of the engine's, as an ASGI app: a flood of refusals should cost little."""
+
+    __slots__ = ("_body", "_headers", "status")
+
+    def __init__(self, status: int, headers: list[tuple[bytes, bytes]], body: bytes) -> None:
+        self.status, self._headers, self._body = status, headers, body
 
     async def __call__(self, scope: Scope, _: Receive, send: Send) -> None:
         kind = "http.response"
@@ -48,9 +72,5 @@ class Problem:
             if kind not in (scope.get("extensions") or {}):
                 await send({"type": "websocket.close", "code": 1008})
                 return
-        headers = [
-            (b"content-type", b"application/problem+json"),
-            (b"content-length", b"%d" % len(self._body)),
-        ]
-        await send({"type": f"{kind}.start", "status": self.status, "headers": headers})
+        await send({"type": f"{kind}.start", "status": self.status, "headers": self._headers})
         await send({"type": f"{kind}.body", "body": self._body})

@@ -30,7 +30,9 @@ class RouteLimits:
         for *_, limit in chains:
             if isinstance(limit, Limit) and limit.door is table.door and limit not in self.rules:
                 self.rules[limit] = self._bind(limit)
-        self._decide_early([limit for limit in self.rules if limit.by is None])
+        if any(limit.cost for limit in self.rules):
+            self.rules = {limit: rule.held() for limit, rule in self.rules.items()}
+        self._decide_early([limit for limit in self.rules if not (limit.by or limit.cost)])
 
     def without(self, overridden: Container[object]) -> "RouteLimits":
         """These limits, less those that `dependency_overrides` keeps from running."""
@@ -40,7 +42,7 @@ class RouteLimits:
         rest._decide_early([limit for limit in self.decided if limit in running])
         return rest
 
-    def late_rule(self, limit: Limit, scope: Scope) -> Rule:
+    def rule_of(self, limit: Limit, scope: Scope) -> Rule:
         return self.rules.get(limit) or self._table.unforeseen(limit, scope)
 
     def _decide_early(self, limits: list[Limit]) -> None:

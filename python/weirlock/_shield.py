@@ -1,21 +1,27 @@
 """`Shield`: a policy and its store."""
 
+import time
 from collections.abc import Callable, Coroutine, Generator, Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from os import PathLike
 from typing import Any, NoReturn, TypeVar, overload
 
+import anyio
 from starlette.applications import Starlette
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp
+from typing_extensions import Unpack
 
-from weirlock import _install
+from weirlock import _install, _native
 from weirlock._door import Door
 from weirlock._events import OnEvent
 from weirlock._identity import Identify
-from weirlock._limit import Limit
+from weirlock._limit import Limit, RuleOptions
+from weirlock._login import LoginGuard
 from weirlock._native import Decision, Rule
 from weirlock._operator import Operator
+from weirlock._reservation import Reservation
 
 App = TypeVar("App", bound=Starlette)
 
@@ -37,7 +43,8 @@ class Shield:
     """A policy and its store.
 
     `settings` are the policy file's keys, such as `limit`, `exempt`, `store` and `rules`. They beat
-    `WEIRLOCK_STORE` and `WEIRLOCK_MODE`. A policy that can't work raises `PolicyError`.
+    `WEIRLOCK_STORE`, `WEIRLOCK_MODE` and `WEIRLOCK_SECRET`. A policy that can't work raises
+    `PolicyError`.
 
     `identify` gets each request and returns a `Caller`, or None for an anonymous client.
     `on_event` gets each `Event`. Either may be async.
@@ -78,62 +85,76 @@ class Shield:
         return _install.protect(self._door, app)
 
     def limit(
-        self,
-        limit: str | Mapping[str, str],
-        *,
-        by: str | Callable[..., Any] = "caller",
-        name: str | None = None,
-        algorithm: str | None = None,
-        cost: int = 1,
-        shared: bool = False,
-        mode: str | None = None,
-        on_store_error: str | None = None,
+        self, limit: str | Mapping[str, str] | None = None, **options: Unpack[RuleOptions]
     ) -> Callable[..., Coroutine[Any, Any, Decision]]:
-        """A limit for `Depends`, on a route, a router or the app.
+        """A limit for `Depends`, on a route, a router or the app. Its value is the `Decision`.
 
         `limit` is a text such as "30/minute", or a mapping from tiers to those. The default
         algorithm is a token bucket, so "100/hour" can admit nearly 200 in a first hour.
 
-        `by` is "caller", "ip", "global", or a dependency that returns a `Caller` or None. Without
-        `name` each route counts alone; with it, all routes that have the name share.
+        `options` are a rule's other keys. `by` and `cost` may also be dependencies, or functions of
+        the request. Without `name` each route counts alone; with it, all that have the name share.
         """
-        dependency = by if callable(by) else None
-        settings = {
-            "limit": limit,
-            "by": "caller" if dependency else by,
-            "name": name,
-            "algorithm": algorithm,
-            "cost": cost,
-            "shared": shared,
-            "mode": mode,
-            "on_store_error": on_store_error,
-        }
-        rule = Rule(settings)
-        self._door.check_name(rule)
-        return Limit(self._door, rule, dependency)
+        return self._limit(limit, options, reserves=False)
+
+    def reserve(
+        self, limit: str | Mapping[str, str], **options: Unpack[RuleOptions]
+    ) -> Callable[..., Coroutine[Any, Any, Reservation]]:
+        """Like `limit`, but `cost` is a worst case, and the value is a `Reservation` to settle."""
+        return self._limit(limit, options, reserves=True)
+
+    def login_guard(
+        self,
+        *,
+        per_account: str = "10/hour sliding-log",
+        per_address: str = "30/hour sliding-log",
+        name: str = "login",
+    ) -> LoginGuard:
+        """Limits on failed logins, for each account name and for each address."""
+        return LoginGuard(self._door, _native.LoginGuard(name, per_account, per_address))
 
     def check(
-        self, limit: str, subject: str, *, cost: int = 1, name: str | None = None
+        self,
+        limit: str,
+        subject: str,
+        *,
+        cost: int = 1,
+        name: str | None = None,
+        max_wait: str | timedelta | None = None,
     ) -> Coroutine[Any, Any, Decision]:
         """Charge `subject` against `limit`, for work outside HTTP. Await the result.
 
-        The count is kept under `name`, which defaults to the limit's text.
+        The count is kept under `name`, which defaults to the limit's text. With `max_wait`, a call
+        that would fit within that time takes its place in line, and returns when its turn comes.
         """
-        return _MustAwait(self._check(limit, subject, cost, name))
+        return _MustAwait(self._check(limit, subject, cost, name, max_wait))
 
     def check_sync(
-        self, limit: str, subject: str, *, cost: int = 1, name: str | None = None
+        self,
+        limit: str,
+        subject: str,
+        *,
+        cost: int = 1,
+        name: str | None = None,
+        max_wait: str | timedelta | None = None,
     ) -> Decision:
-        """Like `check`, but blocks this thread, for the store's deadline at most."""
-        visit = self._door.engine.check(limit, subject, cost, name)
+        """Like `check`, but blocks this thread, for the store's deadline and `max_wait` at most."""
+        visit = self._door.engine.check(limit, subject, cost, name, max_wait)
         visit.wait()
+        if delay := visit.take_delay():
+            time.sleep(delay)
         return visit.decision()
 
     def decision(self, request: HTTPConnection) -> Decision:
         """The decision on a request that the app is handling."""
-        if (visit := self._door.visit_in(request.scope)) is None:
-            raise RuntimeError("the request is not inside the middleware of shield.install(app)")
-        return visit.decision()
+        return self._door.visit_of(request).decision()
+
+    def add_risk(self, request: HTTPConnection, points: int) -> None:
+        """Add up to 100 `points` to the client's risk, from its next request on.
+
+        It never waits for the store, and does nothing for a client that isn't scored.
+        """
+        self._door.visit_of(request).add_risk(points)
 
     def health(self) -> Health:
         """The store's state, for a health endpoint. This never waits for the store."""
@@ -149,10 +170,30 @@ class Shield:
         """The calls for whoever is on call: `ban`, `unban`, `why` and so on."""
         return Operator(self._door.engine.operator())
 
-    async def _check(self, limit: str, subject: str, cost: int, name: str | None) -> Decision:
-        visit = self._door.engine.check(limit, subject, cost, name)
+    def _limit(self, limit: object, options: RuleOptions, *, reserves: bool) -> Limit:
+        if unknown := options.keys() - RuleOptions.__annotations__:
+            known = ", ".join(RuleOptions.__annotations__)
+            raise TypeError(f"a limit has no option {min(unknown)!r} (use one of: {known})")
+        by, cost = (f if callable(f) else None for f in (options.get("by"), options.get("cost")))
+        fixed = {key: value for key, value in options.items() if value not in (by, cost)}
+        rule = Rule({"limit": limit, **fixed})
+        self._door.check_name(rule)
+        self._door.engine.expect(rule)
+        return Limit(self._door, rule, by=by, cost=cost, reserves=reserves)
+
+    async def _check(
+        self,
+        limit: str,
+        subject: str,
+        cost: int,
+        name: str | None,
+        max_wait: str | timedelta | None,
+    ) -> Decision:
+        visit = self._door.engine.check(limit, subject, cost, name, max_wait)
         if visit.pending:
             await self._door.handover.finish(visit)
+        if delay := visit.take_delay():
+            await anyio.sleep(delay)
         return visit.decision()
 
 

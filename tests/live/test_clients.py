@@ -40,7 +40,8 @@ def test_the_example_knows_its_callers(example):
     assert [reply.headers["x-ratelimit-limit"] for reply in replies] == ["5", "20", "200"]
     wrong = {"username": "demo", "password": "guess"}
     logins = [urllib3.request("POST", f"{example.url}/login", json=wrong) for _ in range(6)]
-    assert [login.status for login in logins] == [401] * 5 + [429]
+    # The wrong key was the first failure.
+    assert [login.status for login in logins] == [401] * 4 + [429] * 2
 
 
 @pytest.mark.parametrize("flags", [["--no-proxy-headers"], []])

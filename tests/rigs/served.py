@@ -6,11 +6,12 @@ import os
 import time
 from contextlib import asynccontextmanager
 from dataclasses import asdict
+from typing import Annotated
 
-from fastapi import Depends, FastAPI, Request
-from fastapi.responses import PlainTextResponse
+from fastapi import Depends, FastAPI, Request, WebSocket
+from fastapi.responses import PlainTextResponse, StreamingResponse
 
-from weirlock import Caller, Shield
+from weirlock import Caller, Reservation, Shield
 
 longest_stall = 0.0
 
@@ -58,6 +59,43 @@ async def in_code():
     return {}
 
 
+BUDGET = "1000/year fixed-window"
+budget = shield.reserve(BUDGET, name="words", cost=lambda r: int(r.query_params.get("reserve", 0)))
+
+
+@app.get("/words")
+async def words(
+    reservation: Annotated[Reservation, Depends(budget)], count: int = 1, stall_after: int = -1
+):
+    async def stream():
+        for number in range(count):
+            await asyncio.sleep(120 if number == stall_after else 0.001)
+            reservation.spend(1)
+            yield "word\n"
+
+    return StreamingResponse(stream(), headers={"x-pid": str(os.getpid())})
+
+
+@app.get("/budget")
+async def budget_left():
+    return (await shield.check(BUDGET, "127.0.0.1", name="words", cost=0)).remaining
+
+
+@app.get("/slots")
+def slots_in_use():
+    return sum(
+        each.used for each in shield.operator.why("127.0.0.1").limits if "once" in each.limit
+    )
+
+
+@app.websocket("/echo")
+async def echo(socket: WebSocket):
+    await socket.accept()
+    async for text in socket.iter_text():
+        await socket.send_text(text)
+
+
 @app.api_route("/{path:path}", methods=["GET", "HEAD", "POST", "OPTIONS"])
 async def anything(request: Request):
-    return {"pid": os.getpid(), "degraded": shield.decision(request).degraded}
+    decision = shield.decision(request)
+    return {"pid": os.getpid(), "degraded": decision.degraded, "delay": decision.delay}

@@ -60,6 +60,11 @@ impl Refusal {
         let until = at + wait.div_ceil(SECOND).max(1) * SECOND;
         Self { counter, since: at, at, until, count: 1 }
     }
+
+    /// Something that is a strike in itself, such as a wrong solution. It refuses no request.
+    pub fn offence(counter: u64, at: Millis) -> Self {
+        Self { counter, since: at, at, until: at, count: 0 }
+    }
 }
 
 /// What a subject was last told to wait for.
@@ -113,7 +118,7 @@ pub struct Record {
 impl Record {
     /// Takes note of a refusal, which may be a strike, which may start a ban at `now`.
     pub fn refused(&mut self, refusal: Refusal, ladder: &Ladder, now: Millis) {
-        if refusal.at >= self.ban.until && self.ignores_wait(refusal) {
+        if refusal.at >= self.ban.until && (refusal.count == 0 || self.ignores_wait(refusal)) {
             self.strike(refusal, ladder, now);
         }
     }

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::risk::Risk;
 use crate::time::{Millis, SECOND};
-use crate::{Charge, Counter, Outcome, Plan, Usage};
+use crate::{Charge, Counter, Hold, Outcome, Plan, Usage};
 
 /// What happens to a request.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -21,14 +22,21 @@ pub enum Verdict {
     Deny,
     /// The store is unreachable, and the policy says to refuse then.
     Unavailable,
+    /// The client must answer a challenge first.
+    Challenge,
 }
 
 impl Verdict {
+    #[doc(hidden)]
+    pub const ALL: [Self; 6] =
+        [Self::Allow, Self::Throttle, Self::Challenge, Self::Ban, Self::Deny, Self::Unavailable];
+
     /// The verdict's name in logs and metrics.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Allow => "allow",
             Self::Throttle => "throttle",
+            Self::Challenge => "challenge",
             Self::Ban => "ban",
             Self::Deny => "deny",
             Self::Unavailable => "unavailable",
@@ -40,17 +48,18 @@ impl Verdict {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Quota {
     pub(crate) counter: Arc<Counter>,
+    pub(crate) capacity: u64,
     pub(crate) remaining: u64,
     pub(crate) reset: Millis,
 }
 
 impl Quota {
     fn new(charge: &Charge, usage: Usage, now: Millis) -> Self {
-        let limit = &charge.counter.limit;
-        let load = limit.load(usage, now);
+        let load = charge.counter.limit.load(usage, now);
         Self {
             counter: Arc::clone(&charge.counter),
-            remaining: limit.capacity.saturating_sub(load),
+            capacity: charge.capacity,
+            remaining: charge.capacity.saturating_sub(load),
             reset: if load == 0 { 0 } else { usage.expires.saturating_sub(now) },
         }
     }
@@ -60,9 +69,9 @@ impl Quota {
         &self.counter.rule
     }
 
-    /// The limit's capacity: a bucket's burst, else its amount.
+    /// The limit's capacity: a bucket's burst, else its amount. Risk may have tightened it.
     pub fn limit(&self) -> u64 {
-        self.counter.limit.capacity
+        self.capacity
     }
 
     /// How much is left.
@@ -94,6 +103,10 @@ pub struct Decision {
     pub shadow_verdict: Option<Verdict>,
     /// Whether the store failed, so that `on_store_error` decided.
     pub degraded: bool,
+    /// How long the request waits for its turn, under a rule with `max_wait`.
+    pub delay: Duration,
+    /// The client's risk, under a policy with `[bots]`.
+    pub risk: Risk,
 }
 
 impl Decision {
@@ -110,25 +123,49 @@ impl Decision {
     /// The decision that a store's `outcome` amounts to, `age` after the store gave it.
     #[doc(hidden)]
     pub fn new(plan: &Plan, outcome: &Outcome, age: Millis) -> Self {
+        let shadow_verdict = plan.challenges(outcome, true).then_some(Verdict::Challenge);
+        let decision = Self::of_limits(plan, outcome, age);
+        let decision = match (outcome.ban, &plan.scoring) {
+            (Some(ban), _) => {
+                Self::refusal(Verdict::Ban, Some(ban.until.saturating_sub(outcome.now + age)))
+            }
+            _ if plan.lacks_pass => Self::refusal(Verdict::Challenge, None),
+            (_, Some(scoring)) if plan.challenges(outcome, false) => {
+                let for_limits = plan.obstacle(outcome, false).map_or(0, |(_, wait)| wait);
+                let wait = scoring.clear_after(&outcome.risk).map(|wait| wait.max(for_limits));
+                let wait = wait.filter(|&wait| wait < Millis::MAX);
+                Self::refusal(Verdict::Challenge, wait.map(|wait| wait.saturating_sub(age)))
+            }
+            _ => Self { shadow_verdict: shadow_verdict.or(decision.shadow_verdict), ..decision },
+        };
+        Self { risk: outcome.risk, ..decision }
+    }
+
+    fn of_limits(plan: &Plan, outcome: &Outcome, age: Millis) -> Self {
         let now = outcome.now;
-        if let Some(ban) = outcome.ban {
-            return Self::refusal(Verdict::Ban, Some(ban.until.saturating_sub(now + age)));
-        }
-        let enforced = plan.with(outcome).filter(|(charge, _)| !charge.shadow);
-        if let Some((obstacle, wait)) = plan.obstacle(outcome, false) {
+        let enforced = || plan.with(outcome).filter(|(charge, _)| !charge.shadow);
+        // Nobody knows when a slot will be free, so a second is as good a guess as any.
+        let wait = |charge: &Charge, wait| match charge.hold {
+            Some(Hold::Lease) if wait < Millis::MAX => SECOND,
+            _ => wait,
+        };
+        let waits =
+            enforced().filter_map(|(c, usage)| Some((c, usage, wait(c, c.wait(usage, now)?))));
+        if let Some((charge, usage, wait)) = waits.max_by_key(|&(.., wait)| wait) {
             let wait = (wait < Millis::MAX).then(|| wait.saturating_sub(age));
-            let quota = enforced
-                .filter(|&(charge, _)| std::ptr::eq(charge, obstacle))
-                .map(|(charge, usage)| Quota::new(charge, usage, now))
-                .map(|quota| Quota { reset: wait.unwrap_or(quota.reset), ..quota })
-                .next();
+            let quota = Quota::new(charge, usage, now);
+            let quota = Some(Quota { reset: wait.unwrap_or(quota.reset), ..quota });
             return Self { quota, ..Self::refusal(Verdict::Throttle, wait) };
         }
-        let quotas = enforced.map(|(charge, usage)| {
+
+        let quotas = enforced().filter(|(charge, _)| charge.hold != Some(Hold::Lease));
+        let quotas = quotas.map(|(charge, usage)| {
             Quota::new(charge, charge.counter.limit.charge(usage, now, charge.cost), now)
         });
+        let delays = enforced().filter_map(|(charge, usage)| charge.delay(usage, now));
         Self {
             quota: quotas.min_by_key(Quota::slack),
+            delay: delays.max().map_or(Duration::ZERO, Duration::from_millis),
             shadow_verdict: plan.obstacle(outcome, true).map(|_| Verdict::Throttle),
             ..Self::default()
         }
@@ -139,6 +176,10 @@ impl Decision {
     pub fn merge(&mut self, later: Self) {
         let earlier = std::mem::replace(self, later);
         self.degraded |= earlier.degraded;
+        self.delay += earlier.delay;
+        if self.risk == Risk::default() {
+            self.risk = earlier.risk;
+        }
         self.shadow_verdict = self.shadow_verdict.or(earlier.shadow_verdict);
         if self.is_allowed() {
             self.quota =

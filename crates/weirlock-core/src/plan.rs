@@ -1,42 +1,11 @@
 //! The question that a store is asked, and its answer.
 
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 
 use crate::ban::{Ban, Ladder, Refusal};
+use crate::risk::{Risk, Scoring};
 use crate::time::Millis;
-use crate::{Counter, OnStoreError, Subject, Usage};
-
-/// One limit to be charged to one subject.
-#[derive(Debug, Clone)]
-pub struct Charge {
-    /// Who pays.
-    pub subject: Subject,
-    /// For which limit.
-    pub counter: Arc<Counter>,
-    /// How much.
-    pub cost: u64,
-    /// If set, this charge refuses nothing.
-    pub shadow: bool,
-    /// Whether ignoring this limit's `Retry-After` earns strikes.
-    pub strikes: bool,
-    /// What to do if the store can't be asked.
-    pub on_store_error: OnStoreError,
-}
-
-impl Charge {
-    /// Whether this charge fits beside `usage`.
-    pub fn fits(&self, usage: Usage, now: Millis) -> bool {
-        self.counter.limit.fits(usage, now, self.cost)
-    }
-
-    /// How long until this charge fits, if it doesn't now. `Millis::MAX` stands for never.
-    pub fn wait(&self, usage: Usage, now: Millis) -> Option<Millis> {
-        let wait = || self.counter.limit.wait(usage, now, self.cost).unwrap_or(Millis::MAX);
-        (!self.fits(usage, now)).then(wait)
-    }
-}
+use crate::{Charge, Subject, Usage};
 
 /// The client whose conduct a plan watches, under a policy with `[ban]`.
 #[derive(Debug, Clone, Copy)]
@@ -51,15 +20,20 @@ pub struct Watch {
 
 /// Everything that a store decides for one request, in one atomic step.
 ///
-/// If the watched client is banned, or any enforced charge doesn't fit, nothing is charged.
-/// Otherwise the enforced charges are made, and the shadow ones too if all of those fit: so shadow
-/// rules count what they would if they were enforced.
+/// Scoring and refunds come first, and always happen. Then, if the watched client is banned, the
+/// scored one is challenged, or any enforced charge doesn't fit, nothing is charged. Otherwise the
+/// enforced charges are made, and the shadow ones too if all of those fit: so shadow rules count
+/// what they would if they were enforced.
 #[derive(Debug, Clone, Default)]
 pub struct Plan {
     /// No two have the same subject and counter id.
     pub charges: SmallVec<[Charge; 2]>,
     /// Present where automatic bans apply.
     pub watch: Option<Watch>,
+    /// Present where the client is scored.
+    pub scoring: Option<Scoring>,
+    /// Whether the request is challenged whatever its score. All costs are then zero.
+    pub lacks_pass: bool,
 }
 
 /// What a store found when it carried out a plan.
@@ -73,17 +47,57 @@ pub struct Outcome {
     pub ban: Option<Ban>,
     /// Whether that ban began with this plan.
     pub ban_is_new: bool,
+    /// The scored client's risk, after the scoring's steps.
+    pub risk: Risk,
+}
+
+impl FromIterator<Charge> for Plan {
+    fn from_iter<I: IntoIterator<Item = Charge>>(charges: I) -> Self {
+        Self { charges: charges.into_iter().collect(), ..Self::default() }
+    }
+}
+
+impl From<Scoring> for Plan {
+    fn from(scoring: Scoring) -> Self {
+        Self { scoring: Some(scoring), ..Self::default() }
+    }
 }
 
 impl Plan {
     /// Whether there is nothing to ask.
     pub fn is_empty(&self) -> bool {
-        self.charges.is_empty() && self.watch.is_none()
+        self.charges.is_empty() && self.watch.is_none() && self.scoring.is_none()
+    }
+
+    /// Whom the plan is about, perhaps with repeats: the watched client first, then the scored one.
+    pub fn subjects(&self) -> impl Iterator<Item = &Subject> {
+        let watched = self.watch.iter().map(|watch| &watch.client);
+        let scored = self.scoring.iter().map(|scoring| &scoring.client);
+        watched.chain(scored).chain(self.charges.iter().map(|charge| &charge.subject))
+    }
+
+    /// Shrinks the capacities as `risk` demands. An outcome is read with the plan that this leaves.
+    pub fn tighten(&mut self, risk: &Risk) {
+        let Some(scoring) = &self.scoring else { return };
+        for charge in self.charges.iter_mut().filter(|charge| charge.tightens) {
+            charge.capacity = scoring.tighten(charge.counter.limit.capacity, charge.cost, risk);
+        }
     }
 
     /// Each charge beside its usage.
     pub fn with<'a>(&'a self, outcome: &'a Outcome) -> impl Iterator<Item = (&'a Charge, Usage)> {
         self.charges.iter().zip(outcome.usages.iter().copied())
+    }
+
+    /// Whether the score calls for an enforced (or else a `shadow`) challenge.
+    pub fn challenges(&self, outcome: &Outcome, shadow: bool) -> bool {
+        let is_due = |s: &Scoring| s.shadow == shadow && outcome.risk.score() >= s.challenge_at;
+        self.scoring.as_ref().is_some_and(is_due)
+    }
+
+    /// Whether the client is refused whatever its limits say.
+    pub fn is_stopped(&self, outcome: &Outcome) -> bool {
+        outcome.ban.is_some() || self.challenges(outcome, false)
     }
 
     /// Of the enforced (or else the `shadow`) charges that don't fit, the one with the longest
@@ -102,7 +116,7 @@ impl Plan {
     /// The refusal to put in the client's record, if this is one that can earn a strike.
     pub fn refusal(&self, outcome: &Outcome) -> Option<Refusal> {
         let (charge, wait) = self.obstacle(outcome, false)?;
-        let was_told_to_wait = charge.strikes && wait < Millis::MAX;
+        let was_told_to_wait = charge.strikes && wait < Millis::MAX && !self.is_stopped(outcome);
         was_told_to_wait.then(|| Refusal::new(charge.counter.id, outcome.now, wait))
     }
 
@@ -111,7 +125,9 @@ impl Plan {
         let all_fit = |shadow| {
             self.with(outcome).all(|(c, usage)| c.shadow != shadow || c.fits(usage, outcome.now))
         };
-        let (admitted, shadow_too) = (outcome.ban.is_none() && all_fit(false), all_fit(true));
-        self.with(outcome).filter(move |(c, _)| admitted && c.cost > 0 && (shadow_too || !c.shadow))
+        let (admitted, shadow_too) = (!self.is_stopped(outcome) && all_fit(false), all_fit(true));
+        self.with(outcome).filter(move |&(charge, usage)| {
+            admitted && charge.taken(usage, outcome.now) > 0 && (shadow_too || !charge.shadow)
+        })
     }
 }

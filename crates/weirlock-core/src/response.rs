@@ -2,10 +2,10 @@
 
 use std::fmt::{self, Write};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::time::SECOND;
-use crate::{Decision, Quota, Verdict};
+use crate::{Algorithm, Decision, Quota, Verdict};
 
 /// The media type of a refusal's body.
 pub const PROBLEM_JSON: &str = "application/problem+json";
@@ -96,8 +96,9 @@ fn write_ietf(quota: &Quota, reset: u64, put: &mut dyn FnMut(Header, &str)) {
     let (name, limit) = (StructuredName(quota), &quota.counter.limit);
     let window = limit.period.millis.div_ceil(SECOND);
     // The field has whole seconds only, so a shorter period's amount is scaled up.
-    let amount =
-        u128::from(limit.amount) * u128::from(window * SECOND) / u128::from(limit.period.millis);
+    let is_bucket = limit.algorithm == Algorithm::TokenBucket;
+    let amount = if is_bucket { limit.amount } else { quota.capacity };
+    let amount = u128::from(amount) * u128::from(window * SECOND) / u128::from(limit.period.millis);
     let amount = amount.min(999_999_999_999_999);
     put(Header::IetfPolicy, &format!("{name};q={amount};w={window}"));
     put(Header::IetfState, &format!("{name};r={};t={reset}", quota.remaining));
@@ -140,6 +141,9 @@ impl<'a> Problem<'a> {
             Verdict::Allow => return None,
             Verdict::Throttle => (429, TOO_MANY, Some("quota-exceeded"), "Rate limit exceeded"),
             Verdict::Ban => (429, TOO_MANY, Some("abnormal-usage-detected"), "Client is banned"),
+            Verdict::Challenge => {
+                (429, TOO_MANY, Some("abnormal-usage-detected"), "Challenge required")
+            }
             Verdict::Deny => (403, "Forbidden", None, "Access denied"),
             Verdict::Unavailable => (
                 503,
@@ -151,8 +155,8 @@ impl<'a> Problem<'a> {
         Some(Self { status, detail, title, kind, decision })
     }
 
-    /// The body, as JSON.
-    pub fn body(&self) -> String {
+    /// The body.
+    pub fn to_json(&self) -> Value {
         let kind = match self.kind {
             Some(kind) => format!("https://iana.org/assignments/http-problem-types#{kind}"),
             None => "about:blank".into(),
@@ -166,6 +170,6 @@ impl<'a> Problem<'a> {
         if let Some(seconds) = self.decision.retry_after_seconds() {
             body["retry_after"] = seconds.into();
         }
-        body.to_string()
+        body
     }
 }

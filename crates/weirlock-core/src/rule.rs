@@ -6,15 +6,20 @@ use std::sync::Arc;
 use siphasher::sip::SipHasher13;
 
 use crate::text::Mistake;
-use crate::{Algorithm, Caller, Limit, Limits};
+use crate::time::{MINUTE, Millis, Period, SECOND};
+use crate::{Algorithm, Caller, Limit, Limits, Statuses};
 
 pub(crate) const ANONYMOUS: &str = "anonymous";
 pub(crate) const DEFAULT: &str = "default";
 
+/// A slot that isn't renewed for this long is free again.
+pub const LEASE: Millis = 10 * SECOND;
+const LONGEST_WAIT: Millis = 10 * MINUTE;
+
 /// Whom a rule counts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum By {
-    /// The verified caller, else the address.
+    /// The verified caller, else a pass, else the address.
     #[default]
     Caller,
     /// The address, whoever calls from it.
@@ -62,6 +67,9 @@ pub struct Counter {
 }
 
 impl Counter {
+    /// What stands in place of the tier, in a counter of concurrent requests.
+    pub const CONCURRENT: &str = "at once";
+
     /// The counters of a rule's `limits` for one tier.
     pub fn list(rule: &Arc<str>, tier: &str, limits: &[Limit]) -> Vec<Arc<Self>> {
         let rule_id = stable_hash(&[rule.as_bytes()]);
@@ -78,6 +86,21 @@ impl Counter {
         };
         limits.iter().enumerate().map(counter).collect()
     }
+
+    /// The counter of a rule with one limit for everyone.
+    pub fn one(rule: &str, limit: Limit) -> Arc<Self> {
+        Self::list(&rule.into(), DEFAULT, &[limit]).remove(0)
+    }
+
+    /// The counter of a rule's concurrent requests: a sliding log, whose entries are leases.
+    fn of_leases(rule: &Arc<str>, slots: u64) -> Arc<Self> {
+        let period = Period { millis: LEASE, months: 0 };
+        let limit =
+            Limit { amount: slots, capacity: slots, period, algorithm: Algorithm::SlidingLog };
+        let rule_id = stable_hash(&[rule.as_bytes()]);
+        let id = stable_hash(&[&rule_id.to_le_bytes(), Self::CONCURRENT.as_bytes()]) >> 16;
+        Arc::new(Self { id, limit, rule: Arc::clone(rule), rule_id, tier: Self::CONCURRENT.into() })
+    }
 }
 
 /// Stored ids depend on this staying the same on every machine and in every release.
@@ -91,25 +114,68 @@ fn stable_hash(parts: &[&[u8]]) -> u64 {
 #[derive(Debug, Clone)]
 pub struct Rule {
     pub(crate) name: Arc<str>,
-    /// Always holds `default` or `anonymous`.
-    pub(crate) tiers: Vec<Tier>,
+    pub(crate) limits: Tiers,
+    pub(crate) concurrent: Tiers,
+    pub(crate) messages: Tiers,
     pub(crate) algorithm: Algorithm,
     pub(crate) by: By,
     pub(crate) shared: bool,
     pub(crate) cost: u64,
+    pub(crate) max_wait: Millis,
+    pub(crate) refund_on: Statuses,
+    /// Whether its charges can be settled later, whatever `refund_on` says.
+    pub(crate) is_held: bool,
+    pub(crate) reserves: bool,
+    /// Whether every request needs a pass.
+    pub(crate) challenges: bool,
     pub(crate) mode: Option<Mode>,
     pub(crate) on_store_error: Option<OnStoreError>,
 }
 
-#[derive(Debug, Clone)]
-pub(crate) struct Tier {
-    pub(crate) name: Box<str>,
-    pub(crate) counters: Vec<Arc<Counter>>,
-}
+/// Counters by the name of their tier. Unless it is empty, it has `default` or `anonymous`.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Tiers(pub(crate) Vec<(Box<str>, Vec<Arc<Counter>>)>);
 
-impl Tier {
-    pub(crate) fn new(rule: &Arc<str>, name: &str, limits: &[Limit]) -> Self {
-        Self { name: name.into(), counters: Counter::list(rule, name, limits) }
+/// Makes the counters of a rule, for a tier and its limits.
+pub(crate) type Counting = fn(&Arc<str>, &str, &[Limit]) -> Vec<Arc<Counter>>;
+
+pub(crate) const LIMITS: Counting = Counter::list;
+pub(crate) const LEASES: Counting =
+    |rule, _, limits| limits.iter().map(|limit| Counter::of_leases(rule, limit.amount)).collect();
+pub(crate) const MESSAGES: Counting =
+    |rule, tier, limits| Counter::list(&format!("{rule} messages").into(), tier, limits);
+
+impl Tiers {
+    /// The counters for `caller`, and whether they only stand in for a tier that is lacking.
+    pub(crate) fn of(&self, caller: Option<&Caller>) -> (&[Arc<Counter>], bool) {
+        let named =
+            |wanted: &str| self.0.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted));
+        let wanted = caller.map_or(ANONYMOUS, |caller| caller.tier().unwrap_or(DEFAULT));
+        match named(wanted).or_else(|| named(DEFAULT)) {
+            Some((_, counters)) => (counters, false),
+            None => named(ANONYMOUS).map_or((&[], false), |(_, counters)| (counters, true)),
+        }
+    }
+
+    pub(crate) fn counters(&self) -> impl Iterator<Item = &Arc<Counter>> {
+        self.0.iter().flat_map(|(_, counters)| counters)
+    }
+
+    fn renamed(&self, rule: &Arc<str>, counting: Counting) -> Self {
+        let rename = |(tier, counters): &(Box<str>, Vec<Arc<Counter>>)| {
+            let limits: Vec<_> = counters.iter().map(|counter| counter.limit).collect();
+            (tier.clone(), counting(rule, tier, &limits))
+        };
+        Self(self.0.iter().map(rename).collect())
+    }
+
+    fn describe(&self, limit: impl Fn(&Limit) -> String) -> Option<String> {
+        let tier = |(name, counters): &(Box<str>, Vec<Arc<Counter>>)| {
+            let limits: Vec<_> = counters.iter().map(|counter| limit(&counter.limit)).collect();
+            let limits = if limits.is_empty() { "unlimited".into() } else { limits.join("; ") };
+            if self.0.len() == 1 { limits } else { format!("{name}: {limits}") }
+        };
+        (!self.0.is_empty()).then(|| self.0.iter().map(tier).collect::<Vec<_>>().join(", "))
     }
 }
 
@@ -118,18 +184,25 @@ impl Rule {
     pub fn new(name: &str, limits: &str) -> Result<Self, Mistake> {
         let mut rule = Self::without_limits(name);
         let limits = limits.parse::<Limits>()?.resolve(rule.algorithm)?;
-        rule.tiers.push(Tier::new(&rule.name, DEFAULT, &limits));
+        rule.limits.0.push((DEFAULT.into(), Counter::list(&rule.name, DEFAULT, &limits)));
         Ok(rule)
     }
 
     pub(crate) fn without_limits(name: &str) -> Self {
         Self {
             name: name.into(),
-            tiers: Vec::new(),
+            limits: Tiers::default(),
+            concurrent: Tiers::default(),
+            messages: Tiers::default(),
             algorithm: Algorithm::default(),
             by: By::default(),
             shared: false,
             cost: 1,
+            max_wait: 0,
+            refund_on: Statuses::default(),
+            is_held: false,
+            reserves: false,
+            challenges: false,
             mode: None,
             on_store_error: None,
         }
@@ -144,42 +217,67 @@ impl Rule {
     #[must_use]
     pub fn renamed(&self, name: &str) -> Self {
         let name: Arc<str> = name.into();
-        let rename = |tier: &Tier| {
-            let limits: Vec<_> = tier.counters.iter().map(|counter| counter.limit).collect();
-            Tier::new(&name, &tier.name, &limits)
-        };
-        Self { tiers: self.tiers.iter().map(rename).collect(), name, ..*self }
+        Self {
+            limits: self.limits.renamed(&name, LIMITS),
+            concurrent: self.concurrent.renamed(&name, LEASES),
+            messages: self.messages.renamed(&name, MESSAGES),
+            name,
+            ..self.clone()
+        }
+    }
+
+    /// The same rule at another cost.
+    #[must_use]
+    pub fn with_cost(self, cost: u64) -> Self {
+        Self { cost, ..self }
+    }
+
+    /// The same rule, with charges that can be settled until the request ends.
+    #[must_use]
+    pub fn held(self) -> Self {
+        Self { is_held: true, ..self }
+    }
+
+    /// The same rule, whose cost is a worst case that is settled later.
+    #[must_use]
+    pub fn reserving(self) -> Self {
+        Self { reserves: true, ..self.held() }
+    }
+
+    /// The same rule, under which a request may wait this long for its turn.
+    pub fn with_max_wait(self, max_wait: Millis) -> Result<Self, Mistake> {
+        let mut counters = self.limits.counters().chain(self.messages.counters());
+        if max_wait > LONGEST_WAIT {
+            return Err(Mistake::new("nothing can wait for more than 10 minutes"));
+        } else if max_wait > 0 && !counters.any(|c| c.limit.algorithm == Algorithm::TokenBucket) {
+            return Err(Mistake::new("only a token-bucket has a line to wait in"));
+        }
+        drop(counters);
+        Ok(Self { max_wait, ..self })
+    }
+
+    /// Whether every request needs a pass.
+    pub fn challenges(&self) -> bool {
+        self.challenges
     }
 
     /// Whether this rule only counts and reports, under a policy whose mode is `default`.
     pub fn is_shadow(&self, default: Mode) -> bool {
         self.mode.unwrap_or(default) == Mode::Shadow
     }
-
-    /// The tier for `caller`, and whether it is only a stand-in for one that the rule lacks.
-    pub(crate) fn tier(&self, caller: Option<&Caller>) -> (&Tier, bool) {
-        let named = |name: &str| self.tiers.iter().find(|t| t.name.eq_ignore_ascii_case(name));
-        let wanted = caller.map_or(ANONYMOUS, |caller| caller.tier().unwrap_or(DEFAULT));
-        match named(wanted).or_else(|| named(DEFAULT)) {
-            Some(tier) => (tier, false),
-            None => (named(ANONYMOUS).unwrap_or(&self.tiers[0]), true),
-        }
-    }
 }
 
 /// The limits as one would write them: `10/minute`, or `anonymous: 10/minute, pro: unlimited`.
 impl std::fmt::Display for Rule {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let describe = |tier: &Tier| {
-            let limits: Vec<_> = tier.counters.iter().map(|c| c.limit.to_string()).collect();
-            let limits = if limits.is_empty() { "unlimited".into() } else { limits.join("; ") };
-            if self.tiers.len() == 1 { limits } else { format!("{}: {limits}", tier.name) }
-        };
-        f.write_str(&self.tiers.iter().map(describe).collect::<Vec<_>>().join(", "))?;
-        match self.by {
-            By::Caller => Ok(()),
-            By::Ip => f.write_str(", by address"),
-            By::Global => f.write_str(", for everyone together"),
-        }
+        let parts = [
+            self.limits.describe(Limit::to_string),
+            self.concurrent.describe(|limit| format!("{} at once", limit.amount)),
+            self.messages.describe(|limit| format!("messages {limit}")),
+            self.challenges.then(|| "always challenged".into()),
+            (self.by == By::Ip).then(|| "by address".into()),
+            (self.by == By::Global).then(|| "for everyone together".into()),
+        ];
+        f.write_str(&parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
     }
 }

@@ -6,6 +6,8 @@ use std::net::IpAddr;
 use arrayvec::ArrayString;
 use ipnet::IpNet;
 use sha2::{Digest, Sha256};
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
 
 use crate::networks::parse_network;
 use crate::text::{Mistake, quoted};
@@ -14,7 +16,8 @@ const LONGEST_ID: usize = 64;
 const DIGEST_DIGITS: usize = 32;
 
 /// A subject in the one spelling that stores, logs and people use: `ip:203.0.113.7`,
-/// `ip:2001:db8::/64`, `user:42`, `key:<digest>`, `id:<text>` or `global`.
+/// `ip:2001:db8::/64`, `user:42`, `key:<digest>`, `pass:<id>`, `account:<digest>`, `id:<text>` or
+/// `global`.
 ///
 /// It is short, and holds no space, quote, brace or wildcard, whatever a client sent.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -63,6 +66,21 @@ impl Subject {
         Self::format(format_args!("key:{:032x}", digest(secret)))
     }
 
+    /// The holder of the pass with this id.
+    pub fn pass(id: u128) -> Self {
+        Self::format(format_args!("pass:{id:032x}"))
+    }
+
+    /// An account that someone tries to log in to. Its name is normalised, so that no other
+    /// spelling of it has a count of its own, and only a digest is kept.
+    pub fn account(name: &str) -> Self {
+        let is_visible = |c: &char| !c.is_whitespace() && !c.is_control() && !is_invisible(*c);
+        let plain = name.nfkd().filter(|&c| !is_combining_mark(c)).filter(is_visible);
+        let folded: String =
+            plain.flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect();
+        Self::format(format_args!("account:{:032x}", digest(folded.as_bytes())))
+    }
+
     /// An id that is long or holds unusual characters keeps its start and gains a digest. No
     /// plain id holds `#`, so the two kinds can't collide.
     fn named(kind: &str, id: &str) -> Self {
@@ -94,7 +112,10 @@ impl Subject {
             ("global", "") => Ok(Self::global()),
             ("ip", "unknown") => Ok(Self::address(None, 0)),
             ("ip", address) => Self::parse_address(address.trim(), ipv6_prefix),
-            ("key", digits) if is_digest(digits) => Ok(Self::format(format_args!("key:{digits}"))),
+            (kind @ ("key" | "pass" | "account"), digits) if is_digest(digits) => {
+                Ok(Self::format(format_args!("{kind}:{digits}")))
+            }
+            ("account", name) if !name.is_empty() => Ok(Self::account(name)),
             // What was typed may be the key itself, so it isn't repeated.
             ("key", _) => Err(Mistake::new(
                 r#""key:" takes a key's digest (the first 32 hex digits of its SHA-256), not the key"#,
@@ -156,6 +177,11 @@ impl fmt::Debug for Subject {
 
 fn is_plain(c: char) -> bool {
     c.is_ascii_alphanumeric() || "-_.@+=/|:".contains(c)
+}
+
+/// Soft hyphens, zero-width characters and marks of direction.
+fn is_invisible(c: char) -> bool {
+    matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}')
 }
 
 fn is_digest(text: &str) -> bool {

@@ -21,7 +21,7 @@ base = "2m"
 
 fn read(bytes: impl AsRef<[u8]>) -> Result<Policy, String> {
     let file = File::new("weirlock.toml", bytes.as_ref());
-    Policy::read(Some(&file), &[]).map_err(|error| error.to_string())
+    Policy::read(Some(&file), &[], &|_| Err("no file".into())).map_err(|error| error.to_string())
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn later_layers_beat_earlier_ones() {
         |key: &str, value: &str| Setting::from(Value::Table(vec![(key.into(), value.into())]));
     let file = File::new("weirlock.toml", POLICY.as_bytes());
     let layers = [layer("store", "local://"), layer("mode", "shadow"), layer("store", "memory://")];
-    let policy = Policy::read(Some(&file), &layers).unwrap();
+    let policy = Policy::read(Some(&file), &layers, &|_| unreachable!()).unwrap();
     assert_eq!(policy.storage.url.to_string(), "memory://");
     assert_eq!((policy.mode, policy.storage.name()), (Mode::Shadow, "shop"));
 }

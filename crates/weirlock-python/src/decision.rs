@@ -1,6 +1,7 @@
 //! `weirlock.Decision`.
 
 use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyDict};
 use weirlock::{Quota, Verdict};
 
 /// The verdict on a request, and the numbers that go with it. It is true when allowed.
@@ -55,6 +56,22 @@ impl Decision {
         self.0.shadow_verdict.map(Verdict::as_str)
     }
 
+    #[getter]
+    fn delay(&self) -> f64 {
+        self.0.delay.as_secs_f64()
+    }
+
+    #[getter]
+    fn risk(&self) -> u8 {
+        self.0.risk.score()
+    }
+
+    #[getter]
+    fn reasons<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let reasons = self.0.risk.reasons().into_iter();
+        reasons.map(|(signal, points)| (signal.as_str(), points)).into_py_dict(py)
+    }
+
     fn __bool__(&self) -> bool {
         self.0.is_allowed()
     }
@@ -63,11 +80,12 @@ impl Decision {
         let quota =
             self.0.quota.as_ref().map(|q| format!(" remaining={}/{}", q.remaining(), q.limit()));
         let wait = (!self.allowed()).then(|| format!(" retry_after={}", self.retry_after()));
+        let risk = (self.risk() > 0).then(|| format!(" risk={}", self.risk()));
         let degraded = self.0.degraded.then(|| " degraded".into());
         format!(
             "<Decision {}{}>",
             self.verdict(),
-            [quota, wait, degraded].into_iter().flatten().collect::<String>()
+            [quota, wait, risk, degraded].into_iter().flatten().collect::<String>()
         )
     }
 }

@@ -13,8 +13,7 @@ use weirlock_core::policy::Value;
 
 use crate::errors::exception;
 use crate::events::EventQueue;
-use crate::operator::Operator;
-use crate::scope::Scope;
+use crate::operator::{Operator, duration};
 use crate::visit::Visit;
 use crate::{caller, settings};
 
@@ -45,6 +44,18 @@ impl Rule {
     fn renamed(&self, name: &str) -> Self {
         Self(self.0.renamed(name))
     }
+
+    fn with_cost(&self, amount: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(Self(self.0.clone().with_cost(cost(amount)?)))
+    }
+
+    fn held(&self) -> Self {
+        Self(self.0.clone().held())
+    }
+
+    fn reserving(&self) -> Self {
+        Self(self.0.clone().reserving())
+    }
 }
 
 /// A rule's name, its limits in words, and whether it is in shadow mode.
@@ -54,6 +65,9 @@ type Description = (String, String, bool);
 pub(crate) struct Engine {
     pub(crate) shield: Shield,
     pub(crate) events: Arc<EventQueue>,
+    /// Where in a scope this engine's visit is.
+    #[pyo3(get)]
+    pub(crate) key: Py<PyString>,
     report: Py<PyAny>,
 }
 
@@ -77,6 +91,7 @@ impl Engine {
         }
         let engine = Self {
             shield: settings.py().detach(|| builder.build()).map_err(exception)?,
+            key: PyString::intern(settings.py(), &format!("weirlock.{events:p}")).unbind(),
             events,
             report,
         };
@@ -89,8 +104,7 @@ impl Engine {
         scope: &Bound<'_, PyDict>,
         send: Py<PyAny>,
     ) -> PyResult<Visit> {
-        let scope = Scope::read(scope)?;
-        Ok(Visit::of_request(this, this.get().shield.visit(&scope), scope.is_cross_origin(), send))
+        Visit::of_request(this, scope, send)
     }
 
     fn check(
@@ -99,9 +113,11 @@ impl Engine {
         subject: &Bound<'_, PyString>,
         cost: &Bound<'_, PyAny>,
         name: Option<&str>,
+        max_wait: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Visit> {
         let subject = caller::text(subject)?;
-        let check = this.get().shield.check(limit, &subject).cost(whole_cost(cost)?);
+        let check = this.get().shield.check(limit, &subject).cost(self::cost(cost)?);
+        let check = check.max_wait(max_wait.map(duration).transpose()?.unwrap_or_default());
         Ok(Visit::of_progress(this, check.name(name.unwrap_or(limit)).begin().map_err(exception)?))
     }
 
@@ -150,6 +166,16 @@ impl Engine {
         Some(rules.into_iter().map(|(rule, wholly)| (self.description(rule), wholly)).collect())
     }
 
+    fn expect(&self, rule: &Rule) {
+        if rule.0.challenges() {
+            self.shield.expect_passes();
+        }
+    }
+
+    fn uses_passes(&self) -> bool {
+        self.shield.uses_passes()
+    }
+
     fn switch_off(&self, off: bool) {
         self.shield.switch_off(off);
     }
@@ -169,17 +195,18 @@ impl Engine {
     }
 }
 
-fn whole_cost(cost: &Bound<'_, PyAny>) -> PyResult<u64> {
+pub(crate) fn cost(cost: &Bound<'_, PyAny>) -> PyResult<u64> {
+    whole_number(cost, "a cost", MAX_AMOUNT)
+}
+
+pub(crate) fn whole_number(number: &Bound<'_, PyAny>, what: &str, most: u64) -> PyResult<u64> {
     let message = || {
-        PyResult::Ok(format!(
-            "a cost is a whole number from 0 to {MAX_AMOUNT}, not {}",
-            cost.repr()?
-        ))
+        PyResult::Ok(format!("{what} is a whole number from 0 to {most}, not {}", number.repr()?))
     };
-    match cost.extract::<u64>() {
-        _ if cost.is_instance_of::<PyBool>() => Err(PyTypeError::new_err(message()?)),
-        Ok(whole) if whole <= MAX_AMOUNT => Ok(whole),
-        _ if cost.hasattr("__index__")? => Err(PyValueError::new_err(message()?)),
+    match number.extract::<u64>() {
+        _ if number.is_instance_of::<PyBool>() => Err(PyTypeError::new_err(message()?)),
+        Ok(whole) if whole <= most => Ok(whole),
+        _ if number.hasattr("__index__")? => Err(PyValueError::new_err(message()?)),
         _ => Err(PyTypeError::new_err(message()?)),
     }
 }

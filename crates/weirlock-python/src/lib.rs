@@ -5,6 +5,8 @@ mod decision;
 mod engine;
 mod errors;
 mod events;
+mod gate;
+mod login;
 mod mailbox;
 mod operator;
 mod response;
@@ -26,6 +28,10 @@ mod _native {
     use crate::engine::{Engine, Rule, set_time};
     #[pymodule_export]
     use crate::errors::{PolicyError, StoreError};
+    #[pymodule_export]
+    use crate::gate::{Submission, solve};
+    #[pymodule_export]
+    use crate::login::{Attempt, LoginGuard};
     #[pymodule_export]
     use crate::mailbox::Mailbox;
     #[pymodule_export]

@@ -83,7 +83,7 @@ fn json(ban: &Ban) -> String {
 }
 
 /// A text such as "1h", or a `timedelta`.
-fn duration(length: &Bound<'_, PyAny>) -> PyResult<Duration> {
+pub(crate) fn duration(length: &Bound<'_, PyAny>) -> PyResult<Duration> {
     match length.cast::<PyString>() {
         Ok(text) => parse_duration(text.to_str()?).map(Duration::from_millis).map_err(exception),
         Err(_) => length.extract(),

@@ -1,4 +1,4 @@
-//! Adding a visit's headers to the start of its response.
+//! A response's ASGI messages, and adding a visit's headers to its start.
 
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -9,18 +9,54 @@ use weirlock_core::response::Header;
 use crate::scope::{as_list, pair};
 use crate::visit::Visit;
 
-/// An ASGI `message` with the visit's headers, if it is one that has headers.
+/// Which part of a response an ASGI message is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stage {
+    Start,
+    Body,
+    Accept,
+    Close,
+    Other,
+}
+
+impl Stage {
+    pub(crate) fn of(message: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let kind = message.get_item(intern!(message.py(), "type"))?;
+        Ok(match kind.cast::<PyString>()?.to_str()? {
+            "http.response.start" | "websocket.http.response.start" => Self::Start,
+            "http.response.body" | "websocket.http.response.body" => Self::Body,
+            "websocket.accept" => Self::Accept,
+            "websocket.close" => Self::Close,
+            _ => Self::Other,
+        })
+    }
+
+    pub(crate) fn has_headers(self) -> bool {
+        matches!(self, Self::Start | Self::Accept)
+    }
+
+    pub(crate) fn status(self, message: &Bound<'_, PyAny>) -> PyResult<Option<u16>> {
+        Ok(match self {
+            Self::Start => Some(message.get_item(intern!(message.py(), "status"))?.extract()?),
+            Self::Accept => Some(101),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn is_last(self, message: &Bound<'_, PyAny>) -> PyResult<bool> {
+        let py = message.py();
+        let has_more =
+            || message.call_method1(intern!(py, "get"), (intern!(py, "more_body"),))?.is_truthy();
+        Ok(self == Self::Close || self == Self::Body && !has_more()?)
+    }
+}
+
+/// An ASGI `message` that starts a response, with the visit's headers.
 pub(crate) fn with_headers<'py>(
     visit: &Visit,
     message: Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let py = message.py();
-    let kind = message.get_item(intern!(py, "type"))?;
-    let kind = kind.cast::<PyString>()?.to_str()?;
-    if !matches!(kind, "http.response.start" | "websocket.http.response.start" | "websocket.accept")
-    {
-        return Ok(message);
-    }
     // Copies, because an app may send the same message and list again.
     let start = match message.cast::<PyDict>() {
         Ok(dict) => dict.copy()?,
@@ -58,7 +94,7 @@ fn stamp(visit: &Visit, headers: &Bound<'_, PyList>) -> PyResult<()> {
         }
     };
     dialects.write(&visit.decision, &mut put);
-    if visit.is_cross_origin {
+    if visit.request()?.is_cross_origin {
         dialects.expose(&visit.decision, &mut put);
     }
     result

@@ -40,6 +40,10 @@ impl<'py> Scope<'py> {
         })
     }
 
+    pub(crate) fn is_websocket(&self) -> bool {
+        self.method.is_none()
+    }
+
     pub(crate) fn is_cross_origin(&self) -> bool {
         self.header("origin").is_some()
     }

@@ -38,7 +38,7 @@ fn setting(object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Setting> {
         Value::Integer(object.extract().unwrap_or(i64::MAX))
     } else if let Ok(duration) = object.extract::<Duration>() {
         Value::Text(format!("{}ms", duration.as_millis()))
-    } else if kind.module()? == "ipaddress" {
+    } else if kind.module()? == "ipaddress" || object.hasattr("__fspath__")? {
         Value::Text(object.str()?.to_string())
     } else if is_list && depth < DEEPEST {
         Value::List(

@@ -1,29 +1,34 @@
 //! One request, or one `check`, and the decision on it so far.
 
+use std::time::Duration;
+
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyTuple};
-use pyo3::{PyTraverseError, PyVisit};
+use pyo3::types::{PyDict, PyString, PyTuple};
+use pyo3::{PyTraverseError, PyVisit, intern};
 use smallvec::SmallVec;
-use weirlock::door::{Progress, Query};
+use weirlock::door::{AtGate, Progress, Query};
+use weirlock_core::bots::Routing;
 use weirlock_core::response::{Dialects, Problem};
+use weirlock_core::risk::MAX_SCORE;
 
 use crate::caller::Caller;
 use crate::decision::Decision;
-use crate::engine::{Engine, Rule};
-use crate::response::with_headers;
+use crate::engine::{Engine, Rule, whole_number};
+use crate::gate::{self, Parts, Submission};
+use crate::response::{Stage, with_headers};
+use crate::scope::Scope;
 
 #[pyclass]
 pub(crate) struct Visit {
-    engine: Py<Engine>,
+    pub(crate) engine: Py<Engine>,
     /// Absent outside HTTP.
-    request: Option<weirlock_core::Visit>,
+    request: Option<Request>,
     pub(crate) decision: weirlock::Decision,
     /// What must go to Redis before the decision is known.
     pub(crate) query: Option<Query>,
-    pub(crate) is_cross_origin: bool,
-    /// The server's own.
-    send: Option<Py<PyAny>>,
+    /// How much of the decision's delay has been waited out.
+    waited: Duration,
     /// The middleware's note of the route's limits, for the dependencies that run later.
     #[pyo3(get, set)]
     route: Option<Py<PyAny>>,
@@ -31,14 +36,30 @@ pub(crate) struct Visit {
     caller: Option<Py<Caller>>,
 }
 
+pub(crate) struct Request {
+    pub(crate) visit: weirlock::door::Visit,
+    pub(crate) is_cross_origin: bool,
+    is_websocket: bool,
+    scope: Py<PyDict>,
+    /// The server's own.
+    send: Py<PyAny>,
+}
+
 impl Visit {
     pub(crate) fn of_request(
         engine: &Bound<'_, Engine>,
-        request: weirlock_core::Visit,
-        is_cross_origin: bool,
+        scope: &Bound<'_, PyDict>,
         send: Py<PyAny>,
-    ) -> Self {
-        Self { request: Some(request), is_cross_origin, send: Some(send), ..Self::new(engine) }
+    ) -> PyResult<Self> {
+        let read = Scope::read(scope)?;
+        let request = Request {
+            visit: engine.get().shield.visit(&read),
+            is_cross_origin: read.is_cross_origin(),
+            is_websocket: read.is_websocket(),
+            scope: scope.clone().unbind(),
+            send,
+        };
+        Ok(Self { request: Some(request), ..Self::new(engine) })
     }
 
     pub(crate) fn of_progress(engine: &Bound<'_, Engine>, progress: Progress) -> Self {
@@ -54,15 +75,18 @@ impl Visit {
             request: None,
             decision: weirlock::Decision::default(),
             query: None,
-            is_cross_origin: false,
-            send: None,
+            waited: Duration::ZERO,
             route: None,
             caller: None,
         }
     }
 
+    pub(crate) fn request(&self) -> PyResult<&Request> {
+        self.request.as_ref().ok_or_else(not_a_request)
+    }
+
     pub(crate) fn dialects(&self) -> Option<Dialects> {
-        self.request.as_ref().map(|request| request.policy().headers)
+        self.request.as_ref().map(|request| request.visit.policy().headers)
     }
 
     fn advance(&mut self, progress: Progress) {
@@ -73,21 +97,29 @@ impl Visit {
     }
 }
 
+fn not_a_request() -> PyErr {
+    PyRuntimeError::new_err("not a request")
+}
+
 #[pymethods]
 impl Visit {
-    fn wants_caller(&self, has_rules: bool) -> bool {
+    fn wants_caller(&mut self, has_rules: bool) -> bool {
         let shield = &self.engine.get().shield;
-        self.request.as_ref().is_some_and(|request| shield.wants_caller(request, has_rules))
+        self.request.as_mut().is_some_and(|r| shield.wants_caller(&mut r.visit, has_rules))
+    }
+
+    fn bad_credential(&mut self) {
+        let shield = &self.engine.get().shield;
+        self.request.iter_mut().for_each(|request| shield.bad_credential(&mut request.visit));
     }
 
     fn decide(&mut self, caller: Option<&Caller>, rules: &Bound<'_, PyTuple>) -> PyResult<bool> {
-        let request =
-            self.request.as_mut().ok_or_else(|| PyRuntimeError::new_err("not a request"))?;
+        let request = self.request.as_mut().ok_or_else(not_a_request)?;
         let own: SmallVec<[_; 4]> =
             rules.iter().map(Bound::cast_into::<Rule>).collect::<Result<_, _>>()?;
         let engine = self.engine.get();
         let progress = engine.shield.begin(
-            request,
+            &mut request.visit,
             caller.map(|c| &c.0),
             own.iter().map(|rule| &rule.get().0),
         );
@@ -108,17 +140,58 @@ impl Visit {
 
     /// It is native so that a response pays for no further Python frame or coroutine.
     fn send<'py>(
-        this: PyRef<'py, Self>,
+        this: &Bound<'py, Self>,
         message: Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let send = this.send.as_ref().ok_or_else(|| PyRuntimeError::new_err("not a request"))?;
-        let (send, message) = (send.bind(this.py()).clone(), with_headers(&this, message)?);
-        drop(this);
+        let visit = this.borrow();
+        let request = visit.request()?;
+        let (send, follows) =
+            (request.send.bind(this.py()).clone(), request.visit.follows_response());
+        let stage = Stage::of(&message)?;
+        let message = if stage.has_headers() { with_headers(&visit, message)? } else { message };
+        drop(visit);
+        if follows {
+            if let Some(status) = stage.status(&message)? {
+                Self::answered(this, status)?;
+            }
+            if stage.is_last(&message)? {
+                this.borrow().request()?.visit.release();
+            }
+        }
         send.call1((message,))
     }
 
+    fn answered(this: &Bound<'_, Self>, status: u16) -> PyResult<()> {
+        let py = this.py();
+        // A router leaves its route in the scope. Plain Starlette's older ones leave nothing.
+        let scope = this.borrow().request()?.scope.bind(py).clone();
+        let route = scope.get_item(intern!(py, "route"))?;
+        let template = route.and_then(|route| route.getattr(intern!(py, "path")).ok());
+        let routing = match template.as_ref().and_then(|path| path.cast::<PyString>().ok()) {
+            Some(path) if !path.to_str()?.ends_with(":path}") => Routing::Reached(path.to_str()?),
+            None if !scope.contains("router")? || scope.contains("path_params")? => {
+                Routing::Unknown
+            }
+            _ => Routing::Missed,
+        };
+        let visit = &mut *this.borrow_mut();
+        let request = visit.request.as_mut().ok_or_else(not_a_request)?;
+        visit.engine.get().shield.answered(&mut request.visit, &visit.decision, status, routing);
+        Ok(())
+    }
+
+    /// A server keeps the scope until the next request, so the visit leaves it, or it would feed
+    /// the collector.
+    fn finish(&self, py: Python<'_>) -> PyResult<()> {
+        let request = self.request()?;
+        request.visit.close();
+        request.scope.bind(py).del_item(&self.engine.get().key)
+    }
+
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        visit.call(&self.send)
+        self.request
+            .iter()
+            .try_for_each(|r| visit.call(&r.send).and_then(|()| visit.call(&r.scope)))
     }
 
     #[getter]
@@ -131,14 +204,72 @@ impl Visit {
         !self.decision.is_allowed()
     }
 
+    #[getter]
+    fn is_plain(&self) -> bool {
+        let is_ordinary = |request: &Request| !request.is_websocket && !request.visit.is_for_gate();
+        self.decision.is_allowed()
+            && self.decision.delay.is_zero()
+            && self.request.as_ref().is_some_and(is_ordinary)
+    }
+
+    fn take_delay(&mut self) -> f64 {
+        let waited = std::mem::replace(&mut self.waited, self.decision.delay);
+        (self.decision.delay - waited).as_secs_f64()
+    }
+
     fn decision(&self) -> Decision {
         Decision(self.decision.clone())
     }
 
-    fn problem<'py>(&self, py: Python<'py>) -> PyResult<(u16, &'static str, Bound<'py, PyBytes>)> {
-        let problem =
-            Problem::of(&self.decision).ok_or_else(|| PyRuntimeError::new_err("not refused"))?;
-        Ok((problem.status, problem.detail, PyBytes::new(py, problem.body().as_bytes())))
+    fn problem(&self) -> PyResult<(u16, &'static str)> {
+        let problem = Problem::of(&self.decision).map(|problem| (problem.status, problem.detail));
+        problem.ok_or_else(|| PyRuntimeError::new_err("not refused"))
+    }
+
+    fn refusal<'py>(&self, py: Python<'py>) -> PyResult<Parts<'py>> {
+        let (request, shield) = (self.request()?, &self.engine.get().shield);
+        let scope = Scope::read(request.scope.bind(py))?;
+        let reply = shield.refusal(&request.visit, &self.decision, &scope);
+        Ok(gate::parts(py, &reply.ok_or_else(|| PyRuntimeError::new_err("not refused"))?))
+    }
+
+    fn at_gate<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let Some(request) = self.request.as_ref().filter(|r| r.visit.is_for_gate()) else {
+            return Ok(None);
+        };
+        let scope = Scope::read(request.scope.bind(py))?;
+        Ok(Some(match self.engine.get().shield.gate(&request.visit, &scope) {
+            AtGate::Reply(reply) => gate::parts(py, &reply).into_pyobject(py)?.into_any(),
+            AtGate::Submission(inner) => {
+                Bound::new(py, Submission { inner, engine: self.engine.clone_ref(py) })?.into_any()
+            }
+        }))
+    }
+
+    fn message(&self, py: Python<'_>) -> PyResult<Option<Self>> {
+        let visit = Some(&self.request()?.visit).filter(|visit| visit.limits_messages());
+        let progress = visit.map(|visit| self.engine.get().shield.begin_message(visit));
+        Ok(progress.map(|progress| Self::of_progress(self.engine.bind(py), progress)))
+    }
+
+    fn add_risk(&self, points: &Bound<'_, PyAny>) -> PyResult<()> {
+        let points = whole_number(points, "risk", MAX_SCORE.into())? as u8;
+        self.engine.get().shield.add_risk(&self.request()?.visit, points);
+        Ok(())
+    }
+
+    pub(crate) fn note_login(&mut self, failed: bool) {
+        self.request.iter_mut().for_each(|request| request.visit.note_login(failed));
+    }
+
+    fn spend(&self, rule: &str, amount: &Bound<'_, PyAny>) -> PyResult<()> {
+        self.request()?.visit.spend(rule, crate::engine::cost(amount)?);
+        Ok(())
+    }
+
+    fn settle(&self, rule: &str, total: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
+        self.request()?.visit.settle(rule, total.map(crate::engine::cost).transpose()?);
+        Ok(())
     }
 
     fn headers(&self) -> Vec<(&'static str, String)> {

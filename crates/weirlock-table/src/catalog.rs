@@ -15,7 +15,7 @@ fn area<'a>(stripe: &'a Stripe<'a>) -> Area<'a, WORDS> {
 
 impl Table {
     /// Keeps the first 240 bytes of `line` in the catalog until it `expires`.
-    pub fn note(&self, line: &str, expires: Millis, now: Millis) -> Result<(), Error> {
+    pub fn add_to_catalog(&self, line: &str, expires: Millis, now: Millis) -> Result<(), Error> {
         let mut payload = [0; WORDS];
         payload[0] = expires;
         pack_text(line, &mut payload[1..]);

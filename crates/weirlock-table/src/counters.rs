@@ -25,7 +25,7 @@ impl Table {
 impl Counters<'_> {
     /// The usage at `now`.
     pub(crate) fn read(&self, home: Home, charge: &Charge, now: Millis) -> Usage {
-        let (key, limit) = (fingerprint(home.hash, charge.counter.id), &charge.counter.limit);
+        let (key, limit) = (fingerprint(home.hash, charge.counter.id), &charge.limit());
         match limit.algorithm {
             Algorithm::SlidingLog => Log::open(self, key, limit, now).summary(charge.cost),
             _ => limit.age(self.load(key), now),
@@ -35,13 +35,28 @@ impl Counters<'_> {
     /// Makes a charge that fits beside `usage`.
     pub(crate) fn charge(&self, home: Home, charge: &Charge, usage: Usage, now: Millis) {
         let (key, limit) = (fingerprint(home.hash, charge.counter.id), &charge.counter.limit);
-        let charged = limit.charge(usage, now, charge.cost);
-        let requests = (limit.load(charged, now) / charge.cost).min(REFUSING - 1);
+        let cost = charge.taken(usage, now);
+        let charged = limit.charge(usage, now, cost);
+        let requests = (limit.load(charged, now) / cost).min(REFUSING - 1);
         match limit.algorithm {
             Algorithm::SlidingLog => {
-                Log::open(self, key, limit, now).append(charge.cost, charged, requests)
+                Log::open(self, key, limit, now).append(cost, charged, requests)
             }
             _ => self.store(key, charged, requests, now),
+        }
+    }
+
+    /// Gives back what is left of a charge that was made `at` a moment.
+    pub(crate) fn refund(&self, home: Home, charge: &Charge, at: Millis, now: Millis) {
+        let (key, limit) = (fingerprint(home.hash, charge.counter.id), &charge.counter.limit);
+        let Some(rank) = self.get(key).map(|payload| payload[0] >> 48) else { return };
+        if limit.algorithm == Algorithm::SlidingLog {
+            return Log::open(self, key, limit, now).remove(charge.cost, at, rank);
+        }
+        let usage = limit.age(self.load(key), now);
+        let refunded = limit.refund(usage, charge.cost, at);
+        if refunded != usage {
+            self.store(key, refunded, rank, now);
         }
     }
 

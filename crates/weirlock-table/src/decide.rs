@@ -14,20 +14,19 @@ use crate::{Error, Home, Table};
 
 /// A plan's subjects, each with its stripe locked.
 struct Locked<'a> {
-    homes: SmallVec<[(&'a Subject, Home); 3]>,
+    homes: SmallVec<[(Subject, Home); 3]>,
     stripes: SmallVec<[Stripe<'a>; 3]>,
 }
 
 impl<'a> Locked<'a> {
-    fn new(table: &'a Table, plan: &'a Plan) -> Result<Self, Error> {
+    fn new(table: &'a Table, plan: &Plan) -> Result<Self, Error> {
         let mut locked = Self { homes: SmallVec::new(), stripes: SmallVec::new() };
-        let client = plan.watch.as_ref().map(|watch| &watch.client);
         let mut wanted = 0_u32;
-        for subject in plan.charges.iter().map(|charge| &charge.subject).chain(client) {
-            if locked.homes.iter().all(|&(known, _)| known != subject) {
+        for subject in plan.subjects() {
+            if locked.homes.iter().all(|(known, _)| known != subject) {
                 let home = table.home(*subject);
                 wanted |= 1 << home.stripe;
-                locked.homes.push((subject, home));
+                locked.homes.push((*subject, home));
             }
         }
         // In rising order, so that two decisions can't each wait for the other.
@@ -40,19 +39,31 @@ impl<'a> Locked<'a> {
 
     fn of(&self, subject: &Subject) -> (&Stripe<'a>, Home) {
         let (_, home) =
-            *self.homes.iter().find(|&&(known, _)| known == subject).expect("in the plan");
+            *self.homes.iter().find(|(known, _)| known == subject).expect("in the plan");
         (self.stripes.iter().find(|stripe| stripe.index == home.stripe).expect("locked"), home)
     }
 }
 
 impl Table {
-    /// Carries out `plan`.
-    pub fn decide(&self, plan: &Plan, now: Millis) -> Result<Outcome, Error> {
+    /// Carries out `plan`, and leaves it tightened.
+    pub fn decide(&self, plan: &mut Plan, now: Millis) -> Result<Outcome, Error> {
         let locked = Locked::new(self, plan)?;
-        let mut outcome = self.read(&locked, plan, now);
+        let mut outcome = Outcome { now, ..Outcome::default() };
+        if let Some(scoring) = &plan.scoring {
+            let (stripe, home) = locked.of(&scoring.client);
+            outcome.risk = self.counters(stripe).score(home, scoring, now);
+            plan.tighten(&outcome.risk);
+        }
+        for charge in &plan.charges {
+            let (stripe, home) = locked.of(&charge.subject);
+            if let Some(at) = charge.refunds() {
+                self.counters(stripe).refund(home, charge, at, now);
+            }
+            outcome.usages.push(self.counters(stripe).read(home, charge, now));
+        }
         if let Some(watch) = &plan.watch {
             self.judge(&locked, watch, watch.unreported, &mut outcome);
-            if let Some(refusal) = plan.refusal(&outcome).filter(|_| outcome.ban.is_none()) {
+            if let Some(refusal) = plan.refusal(&outcome) {
                 self.judge(&locked, watch, Some(refusal), &mut outcome);
             }
         }
@@ -78,14 +89,6 @@ impl Table {
     /// How often live state has had to make room. The table is exact while this is zero.
     pub fn evictions(&self) -> u64 {
         self.memory.words()[EVICTIONS].load(Relaxed)
-    }
-
-    fn read(&self, locked: &Locked<'_>, plan: &Plan, now: Millis) -> Outcome {
-        let usages = plan.charges.iter().map(|charge| {
-            let (stripe, home) = locked.of(&charge.subject);
-            self.counters(stripe).read(home, charge, now)
-        });
-        Outcome { now, usages: usages.collect(), ban: None, ban_is_new: false }
     }
 
     /// Puts `refusal` in the client's record, and the client's ban in `outcome`.

@@ -29,6 +29,17 @@ pub(crate) const CATALOG: Range<usize> = SERIES.end..SERIES.end + 2048 * 32;
 const SMALLEST: usize = 2 << 20;
 pub(crate) const PAGE: usize = 4096;
 
+/// What a subject has beside its counters. Those have ids of 48 bits, so these are no counter's.
+pub(crate) mod part {
+    pub(crate) const WAIT: u64 = 1 << 48;
+    pub(crate) const STRIKES: u64 = 2 << 48;
+    pub(crate) const BAN: u64 = 3 << 48;
+    /// Plus the number of the slot.
+    pub(crate) const PROFILE: u64 = 4 << 48;
+    /// Plus the id of the counter that the note is about.
+    pub(crate) const NOTE: u64 = 5 << 48;
+}
+
 /// The words that belong to lock `index`.
 pub(crate) fn control(index: usize) -> Range<usize> {
     CONTROLS + index * CONTROL_WORDS..CONTROLS + (index + 1) * CONTROL_WORDS

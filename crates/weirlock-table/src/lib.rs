@@ -16,6 +16,8 @@ mod layout;
 mod lock;
 mod log;
 mod memory;
+mod notes;
+mod profiles;
 mod records;
 mod series;
 mod stripe;
@@ -31,6 +33,7 @@ use crate::layout::{Header, Layout, STRIPES};
 pub use crate::lock::Locking;
 use crate::lock::Locks;
 use crate::memory::Memory;
+pub use crate::notes::Note;
 use crate::stripe::Stripe;
 
 /// Why a table can't be opened or used.
@@ -110,6 +113,12 @@ impl Table {
     /// The table's size in bytes.
     pub fn size(&self) -> usize {
         size_of_val(self.memory.words())
+    }
+
+    /// Random bytes that all users of this table know, and nobody else.
+    pub fn secret(&self) -> [u8; 16] {
+        // No subject has a space, so no slot is found by this hash.
+        self.hasher.hash(b"the secret").as_bytes()
     }
 
     /// Forgets all counts, strikes and automatic bans.

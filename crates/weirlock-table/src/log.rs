@@ -72,6 +72,41 @@ impl<'a> Log<'a> {
         }
     }
 
+    /// Removes up to `count` entries that are from the moment `at`, if those are in the window.
+    ///
+    /// Later entries move down, so a writer that is killed leaves times later, never earlier.
+    pub(crate) fn remove(&self, count: u64, at: Millis, rank: u64) {
+        let (start, period) = (self.first_in_window(), self.limit.period.millis);
+        let newest_first = (start..self.entries.end).rev().map(|number| self.entry(number).1);
+        let mut moved: Vec<_> = newest_first.take_while(|&time| time >= at).collect();
+        let count = moved.iter().rev().take_while(|&&time| time == at).count().min(count as usize);
+        if count == 0 {
+            return;
+        }
+        let (first, end) = (self.entries.end - moved.len() as u64, self.entries.end - count as u64);
+        moved.truncate(moved.len() - count);
+        for (number, &time) in (first..).zip(moved.iter().rev()) {
+            let key = self.chunk_key(number / PER_CHUNK);
+            let mut payload = self.counters.get(key).unwrap_or([time; 4]);
+            payload[0] = (self.newest + 2 * period) | rank << 48;
+            payload[1 + (number % PER_CHUNK) as usize] = time;
+            self.counters.put(key, payload, self.now);
+        }
+
+        let mut kept = self.entries.start..end;
+        if end > kept.start {
+            let stamp = moved.first().copied().unwrap_or_else(|| self.entry(end - 1).1);
+            let own = Usage { used: kept.start, extra: end, stamp, expires: stamp + period };
+            self.counters.store(self.key, own, rank, self.now);
+        } else {
+            self.counters.remove(self.key);
+            kept.end = kept.start - kept.start % PER_CHUNK;
+        }
+        for chunk in kept.end.div_ceil(PER_CHUNK)..self.entries.end.div_ceil(PER_CHUNK) {
+            self.counters.remove(self.chunk_key(chunk));
+        }
+    }
+
     fn first_in_window(&self) -> u64 {
         let mut first = self.entries.start;
         while first < self.entries.end {

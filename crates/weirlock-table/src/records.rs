@@ -8,13 +8,9 @@ use weirlock_core::time::Millis;
 use crate::area::{Area, LOW_48, fingerprint, pack_text, unpack_text};
 use crate::counters::REFUSING;
 use crate::layout::STRIPES;
+use crate::layout::part::{BAN, STRIKES, WAIT};
 use crate::stripe::Stripe;
 use crate::{Error, Home, Table};
-
-// Counter ids have 48 bits, so these are no counter's.
-const WAIT: u64 = 1 << 48;
-const STRIKES: u64 = 2 << 48;
-const BAN: u64 = 3 << 48;
 
 /// Four numbers, then the subject's text, so that bans can be listed.
 const BAN_WORDS: usize = 4 + Subject::MAX_LEN / 8;

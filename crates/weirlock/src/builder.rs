@@ -15,8 +15,8 @@ use crate::redis::{Dialer, Redis};
 use crate::source::Source;
 use crate::{Error, Operator, PolicyError, Shield, location};
 
-/// Sets up a [`Shield`]. What is set here beats `WEIRLOCK_STORE` and `WEIRLOCK_MODE`, which beat
-/// the policy file.
+/// Sets up a [`Shield`]. What is set here beats `WEIRLOCK_STORE`, `WEIRLOCK_MODE` and
+/// `WEIRLOCK_SECRET`, which beat the policy file.
 #[derive(Default)]
 #[must_use]
 pub struct Builder {
@@ -25,6 +25,7 @@ pub struct Builder {
     listener: Option<Listener>,
     clock: Clock,
     isolated: bool,
+    reads_once: bool,
 }
 
 impl Builder {
@@ -71,6 +72,13 @@ impl Builder {
         self
     }
 
+    /// Reads the policy's files only once.
+    #[doc(hidden)]
+    pub fn read_once(mut self) -> Self {
+        self.reads_once = true;
+        self
+    }
+
     /// Checks the policy, and opens nothing.
     #[doc(hidden)]
     pub fn policy(self) -> Result<Arc<Policy>, Error> {
@@ -81,7 +89,8 @@ impl Builder {
 
     /// The shield. It starts no thread and opens no socket until it is first used.
     pub fn build(self) -> Result<Shield, Error> {
-        let source = self.source()?;
+        let mut source = self.source()?;
+        source.follows &= !self.reads_once;
         let storage = source.current().storage.clone();
         let redis = dialer(&storage)?.map(Redis::new);
         let events = Events::new(self.listener);

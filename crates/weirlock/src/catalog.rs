@@ -30,7 +30,9 @@ pub(crate) fn counters(lines: Vec<(String, Millis)>) -> Vec<Arc<Counter>> {
         lines.iter().filter_map(|(line, expires)| Some((parse(line)?, *expires))).collect();
     found.sort_by_key(|(counter, expires)| expires.saturating_sub(lifetime(&counter.limit)));
     // Callers' own limits share a tier's name, but none replaces another.
-    let identity = |c: &Counter| (c.id, c.tier.clone(), (&*c.tier == "own").then_some(c.limit));
+    let identity = |c: &Counter| {
+        (c.id, c.tier.clone(), ["own", Counter::CONCURRENT].contains(&&*c.tier).then_some(c.limit))
+    };
     let latest: HashMap<_, _> =
         found.into_iter().map(|(c, _)| (identity(&c), Arc::new(c))).collect();
     let mut counters: Vec<_> = latest.into_values().collect();

@@ -11,8 +11,13 @@ use weirlock_core::{Charge, OnStoreError, Outcome, Plan};
 use crate::events::EventKind;
 use crate::fault::{Cause, Fault};
 use crate::redis::Session;
+use crate::report::Place;
 use crate::shield::Engine;
+use crate::tab::Tab;
 use crate::{Decision, Verdict, catalog, location};
+
+/// The tab for a plan's open charges, if it has any.
+type Open<'a> = Option<&'a Arc<Tab>>;
 
 /// What is done only now and then.
 #[derive(Hash)]
@@ -24,10 +29,10 @@ enum Chore {
 }
 
 impl Engine {
-    pub(crate) fn decide_on_table(&self, plan: &Plan, now: Millis) -> Decision {
-        self.note_limits(plan, now, None);
+    pub(crate) fn decide_on_table(&self, plan: &mut Plan, tab: Open<'_>, now: Millis) -> Decision {
         match self.host.table.decide(plan, now) {
             Ok(outcome) => {
+                tab.inspect(|tab| tab.add(plan, &outcome, Place::Store));
                 if !self.host.is_healthy() {
                     self.review_table();
                 }
@@ -35,16 +40,13 @@ impl Engine {
                 self.conclude(plan, &outcome, 0)
             }
             Err(error) => {
-                let subjects =
-                    plan.charges.iter().map(|c| c.subject).chain(plan.watch.map(|w| w.client));
-                let mut stuck =
-                    subjects.filter(|&subject| self.host.table.record(subject).is_err());
+                let mut stuck = plan.subjects().filter(|&&s| self.host.table.record(s).is_err());
                 let fault = Fault::from(error);
-                if let Some(subject) = stuck.next() {
+                if let Some(&subject) = stuck.next() {
                     self.stuck_on.store(Some(Arc::new(subject)));
                     self.host.store_failed(&fault);
                 }
-                self.degrade(plan, &fault)
+                self.degrade(plan, tab, &fault)
             }
         }
     }
@@ -69,8 +71,8 @@ impl Engine {
         plan: &mut Plan,
         now: Millis,
     ) -> Option<Decision> {
-        self.note_limits(plan, now, Some(session));
         let (outcome, age) = session.denials.recall(plan, now)?;
+        plan.tighten(&outcome.risk);
         Some(self.conclude(plan, &outcome, age))
     }
 
@@ -78,12 +80,14 @@ impl Engine {
         &self,
         session: &Session,
         plan: &Plan,
+        tab: Open<'_>,
         result: Result<Outcome, Fault>,
     ) -> Decision {
         let outcome = match result {
             Ok(outcome) => outcome,
-            Err(fault) => return self.degrade(plan, &fault),
+            Err(fault) => return self.degrade(plan, tab, &fault),
         };
+        tab.inspect(|tab| tab.add(plan, &outcome, Place::Store));
         session.denials.learn(plan, &outcome, self.host.clock.now());
         // A ban that this host has seen holds through an outage. If it can't be kept, it is lost
         // only for the length of one.
@@ -108,7 +112,7 @@ impl Engine {
     }
 
     /// Lets each charge's `on_store_error` decide.
-    fn degrade(&self, plan: &Plan, fault: &Fault) -> Decision {
+    fn degrade(&self, plan: &Plan, tab: Open<'_>, fault: &Fault) -> Decision {
         let (host, now) = (&self.host, self.host.clock.now());
         host.metrics().error(fault.cause);
         // Other faults are reported where they are met.
@@ -128,15 +132,17 @@ impl Engine {
             let passes = |charge: &Charge| charge.on_store_error != OnStoreError::Local;
             self.count_rules(plan, |rule| rule.iter().all(passes).then_some(Verdict::Allow));
             let charges = plan.charges.iter().filter(|charge| !passes(charge)).cloned().collect();
-            let local = Plan { charges, watch: plan.watch };
-            let outcome = self.fall_back(&local, now);
-            outcome.map(|outcome| self.conclude(&local, &outcome, 0)).unwrap_or_default()
+            let mut local = Plan { charges, scoring: plan.scoring.clone(), ..*plan };
+            self.fall_back(&mut local, now).map_or_else(Decision::default, |outcome| {
+                tab.inspect(|tab| tab.add(&local, &outcome, Place::Fallback));
+                self.conclude(&local, &outcome, 0)
+            })
         };
         decision.degraded = true;
         decision
     }
 
-    fn fall_back(&self, plan: &Plan, now: Millis) -> Option<Outcome> {
+    pub(crate) fn fall_back(&self, plan: &mut Plan, now: Millis) -> Option<Outcome> {
         let on_host = self.redis.as_ref().and_then(|_| self.host.table.decide(plan, now).ok());
         self.report_evictions(now);
         on_host.or_else(|| {
@@ -155,7 +161,9 @@ impl Engine {
                 charges.iter().zip(usages.by_ref()).filter(|(c, u)| !c.fits(**u, outcome.now));
             let refuses = misfits.count() > 0;
             match decision.verdict {
-                Verdict::Ban => Some(Verdict::Ban).filter(|_| !charges[0].shadow),
+                Verdict::Ban | Verdict::Challenge => {
+                    Some(decision.verdict).filter(|_| !charges[0].shadow)
+                }
                 Verdict::Throttle => {
                     Some(Verdict::Throttle).filter(|_| refuses && !charges[0].shadow)
                 }
@@ -163,8 +171,17 @@ impl Engine {
                 _ => Some(Verdict::Allow),
             }
         });
-        if outcome.ban_is_new {
-            self.report_ban(plan, outcome);
+        self.report_ban(plan, outcome);
+        if !decision.delay.is_zero() {
+            let now = self.host.clock.now();
+            self.waiters.add(now + decision.delay.as_millis() as Millis, now);
+        }
+        if let (Some(Verdict::Challenge), Some(scoring)) = (decision.shadow_verdict, &plan.scoring)
+            && self.recent.is_due(Chore::ReportShadow { rule: 0 }, outcome.now, MINUTE)
+        {
+            let message =
+                format!("shadow subject={} risk={}", scoring.client, outcome.risk.score());
+            self.host.events.emit(EventKind::Shadow, message);
         }
         decision
     }
@@ -178,7 +195,8 @@ impl Engine {
         }
     }
 
-    fn note_limits(&self, plan: &Plan, now: Millis, session: Option<&Session>) {
+    /// Keeps the plan's limits in the catalog.
+    pub(crate) fn note_limits(&self, plan: &Plan, now: Millis) {
         for Charge { counter, .. } in
             plan.charges.iter().filter(|c| self.noted.may_lack(&c.counter, now))
         {
@@ -190,8 +208,10 @@ impl Engine {
             ) {
                 let (line, expires) = catalog::line(counter, now);
                 // A line that is lost comes round again.
-                let _ = self.host.table.note(&line, expires, now);
-                session.inspect(|session| session.note((line, expires)));
+                let _ = self.host.table.add_to_catalog(&line, expires, now);
+                self.redis
+                    .iter()
+                    .for_each(|redis| redis.session(&self.host).note((line.clone(), expires)));
             }
         }
     }
@@ -205,8 +225,11 @@ impl Engine {
         Verdict::Throttle
     }
 
-    fn report_ban(&self, plan: &Plan, outcome: &Outcome) {
-        let (Some(ban), Some(watch)) = (outcome.ban, plan.watch) else { return };
+    /// Reports the outcome's ban, if it is new.
+    pub(crate) fn report_ban(&self, plan: &Plan, outcome: &Outcome) {
+        let (Some(ban), Some(watch), true) = (outcome.ban, plan.watch, outcome.ban_is_new) else {
+            return;
+        };
         let charge = plan.charges.iter().find(|charge| charge.counter.id == ban.counter);
         let rule = quoted(charge.map_or("", |charge| &charge.counter.rule));
         let (subject, seconds, number) =

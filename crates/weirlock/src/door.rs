@@ -2,20 +2,26 @@
 //! interface.
 //!
 //! A door makes a [`Visit`] of each request and calls [`Shield::begin`]. On a table that is all.
-//! On Redis it gets a [`Query`] to [`Shield::submit`], best together with others.
+//! On Redis it gets a [`Query`] to [`Shield::submit`], best together with others. If the
+//! visit [follows the response](Visit::follows_response), it then tells [`Shield::answered`].
 
-use std::net::IpAddr;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 
+use tokio::sync::oneshot;
 use weirlock_core::store_url::StoreUrl;
-use weirlock_core::{Caller, Context, Plan, Policy, Request, Rule, Step, Visit};
+use weirlock_core::time::Millis;
+use weirlock_core::{Caller, Context, Plan, Policy, Request, Rule, Step};
 
 pub use crate::clock::Clock;
 use crate::fault::{Cause, Fault};
+pub use crate::gate::{AtGate, Reply, Submission, solve};
+pub use crate::login::{Attempt, LoginGuard};
+pub use crate::metrics::RuleCount;
 use crate::redis::{Admin, Answer, Session};
-use crate::{Decision, Error, Shield, Verdict};
+use crate::tab::Tab;
+pub use crate::visit::Visit;
+use crate::{Decision, Error, Shield, Verdict, gate};
 
 /// How far a decision has come.
 #[derive(Debug)]
@@ -31,6 +37,7 @@ pub enum Progress {
 pub struct Query {
     plan: Box<Plan>,
     shadow_verdict: Option<Verdict>,
+    tab: Option<Arc<Tab>>,
     /// Stands in for the plan while the manual bans aren't known yet.
     deferred: Option<Box<Deferred>>,
 }
@@ -48,7 +55,7 @@ impl Shield {
     /// Sizes up a request.
     #[doc(hidden)]
     pub fn visit(&self, request: &impl Request) -> Visit {
-        let visit = Visit::new(self.0.source.refreshed(&self.0.host), request);
+        let visit = weirlock_core::Visit::new(self.0.source.refreshed(&self.0.host), request);
         if visit.unheeded_client().is_some_and(|client| self.0.unheeded.are_many_with(client)) {
             let (header, peer) = (visit.policy().forwarded_header(), visit.address());
             self.warn(format!(
@@ -56,13 +63,19 @@ impl Shield {
                  if that is your proxy, add it to trusted_proxies"
             ));
         }
-        visit
+        let shown = self.uses_passes().then(|| gate::shown_by(request, visit.policy()));
+        Visit { pass: shown.flatten().map(Box::new), ..visit.into() }
     }
 
     /// Whether it matters who the caller is. `has_rules`: the route has rules of its own.
     #[doc(hidden)]
-    pub fn wants_caller(&self, visit: &Visit, has_rules: bool) -> bool {
-        self.with_context(|context| visit.wants_caller(has_rules, context))
+    pub fn wants_caller(&self, visit: &mut Visit, has_rules: bool) -> bool {
+        self.with_context(|context| {
+            let is_wanted = visit.core.wants_caller(has_rules, context);
+            let bar = is_wanted.then(|| self.bar(visit, context.now)).flatten();
+            visit.barred = bar.filter(|_| !visit.core.is_allowed(context) && !self.is_off());
+            is_wanted && visit.barred.is_none()
+        })
     }
 
     /// Decides on the policy's rules that are still open, and on the route's own `rules`.
@@ -73,16 +86,23 @@ impl Shield {
         caller: Option<&Caller>,
         rules: impl ExactSizeIterator<Item = &'a Rule>,
     ) -> Progress {
-        if self.0.switched_off.load(Relaxed) {
+        if self.is_off() {
             return Progress::Decided(Decision::default());
+        } else if let wait @ Some(_) = visit.barred {
+            return Progress::Decided(
+                self.0.seal(Decision::refusal(Verdict::Throttle, wait), None),
+            );
         }
-        let session = self.0.redis.as_ref().map(|redis| redis.session(&self.0.host));
-        if session.as_ref().is_some_and(|s| !s.is_warm() && !visit.is_settled(rules.len() > 0)) {
-            let deferred =
-                Box::new((visit.clone(), caller.cloned(), rules.cloned().collect::<Vec<_>>()));
-            // Planned here too, only so that a later decision on this request repeats nothing.
-            self.with_context(|context| visit.plan(caller, deferred.2.iter(), context));
-            return Progress::Pending(Query { deferred: Some(deferred), ..Query::default() });
+        let session = self.session();
+        if session.as_ref().is_some_and(|s| !s.is_warm() && !visit.core.is_settled(rules.len() > 0))
+        {
+            let (mut again, rules) = (visit.clone(), rules.cloned().collect::<Vec<_>>());
+            // Planned here too, so that a later decision on this request repeats nothing.
+            let step = self.with_context(|context| visit.core.plan(caller, rules.iter(), context));
+            visit.tab_for(&step, self);
+            again.tab = visit.tab.clone();
+            let deferred = Some(Box::new((again, caller.cloned(), rules)));
+            return Progress::Pending(Query { deferred, ..Query::default() });
         }
         self.begin_in(session.as_deref(), visit, caller, rules)
     }
@@ -94,24 +114,52 @@ impl Shield {
         caller: Option<&Caller>,
         rules: impl ExactSizeIterator<Item = &'a Rule>,
     ) -> Progress {
+        if let Some(pass) = visit.pass.take().and_then(|shown| self.holder(visit.policy(), &shown))
+        {
+            visit.core.show_pass(pass);
+        }
         let (step, now) =
-            self.with_context(|context| (visit.plan(caller, rules, context), context.now));
-        let shadow_verdict = visit.take_shadow_verdict();
-        let decision = match (step, session) {
-            (Step::Decided(decision), _) => decision,
-            (Step::Ask(plan), None) => self.0.decide_on_table(&plan, now),
-            (Step::Ask(mut plan), Some(session)) => match self.0.recall(session, &mut plan, now) {
-                Some(decision) => decision,
-                None => {
-                    return Progress::Pending(Query {
-                        plan: Box::new(plan),
-                        shadow_verdict,
-                        deferred: None,
-                    });
-                }
-            },
+            self.with_context(|context| (visit.core.plan(caller, rules, context), context.now));
+        let (shadow_verdict, tab) = (visit.core.take_shadow_verdict(), visit.tab_for(&step, self));
+        match step {
+            Step::Decided(decision) => Progress::Decided(self.0.seal(decision, shadow_verdict)),
+            Step::Ask(plan) => self.carry_out(session, plan, tab, shadow_verdict, now),
+        }
+    }
+
+    /// Decides on a plan that no policy's rules have made.
+    pub(crate) fn begin_plan(&self, plan: Plan, tab: Option<Arc<Tab>>) -> Progress {
+        if self.is_off() || plan.is_empty() {
+            return Progress::Decided(Decision::default());
+        }
+        self.carry_out(self.session().as_deref(), plan, tab, None, self.0.host.clock.now())
+    }
+
+    #[inline]
+    fn carry_out(
+        &self,
+        session: Option<&Session>,
+        mut plan: Plan,
+        tab: Option<Arc<Tab>>,
+        shadow_verdict: Option<Verdict>,
+        now: Millis,
+    ) -> Progress {
+        self.0.note_limits(&plan, now);
+        self.0.waiters.bound(&mut plan, now);
+        let decision = match session {
+            None => Some(self.0.decide_on_table(&mut plan, tab.as_ref(), now)),
+            Some(session) => self.0.recall(session, &mut plan, now),
         };
-        Progress::Decided(self.0.seal(decision, shadow_verdict))
+        match decision {
+            Some(decision) => Progress::Decided(self.0.seal(decision, shadow_verdict)),
+            None => {
+                Progress::Pending(Query { plan: plan.into(), shadow_verdict, tab, deferred: None })
+            }
+        }
+    }
+
+    fn session(&self) -> Option<Arc<Session>> {
+        self.0.redis.as_ref().map(|redis| redis.session(&self.0.host))
     }
 
     /// Connects to the store ahead of the first request. The decision means nothing.
@@ -131,24 +179,31 @@ impl Shield {
     {
         let session =
             self.0.redis.as_ref().expect("only Redis leaves a query").session(&self.0.host);
-        let plans = queries.into_iter().map(|(Query { plan, shadow_verdict, deferred }, done)| {
-            let (shield, session) = (self.clone(), Arc::clone(&session));
-            let answer: Answer = Box::new(move |plan, result| match deferred.map(|boxed| *boxed) {
-                Some((mut visit, caller, rules)) => {
-                    match shield.begin_in(Some(&session), &mut visit, caller.as_ref(), rules.iter())
-                    {
-                        Progress::Decided(decision) => done(decision),
-                        Progress::Pending(query) => shield.submit([(query, done)]),
-                    }
-                }
-                None if plan.is_empty() => done(Decision::default()),
-                None => {
-                    let decision = shield.0.conclude_from_redis(&session, &plan, result);
-                    done(shield.0.seal(decision, shadow_verdict));
-                }
+        let plans =
+            queries.into_iter().map(|(Query { plan, shadow_verdict, tab, deferred }, done)| {
+                let (shield, session) = (self.clone(), Arc::clone(&session));
+                let answer: Answer =
+                    Box::new(move |plan, result| match deferred.map(|boxed| *boxed) {
+                        Some((mut visit, caller, rules)) => {
+                            match shield.begin_in(
+                                Some(&session),
+                                &mut visit,
+                                caller.as_ref(),
+                                rules.iter(),
+                            ) {
+                                Progress::Decided(decision) => done(decision),
+                                Progress::Pending(query) => shield.submit([(query, done)]),
+                            }
+                        }
+                        None if plan.is_empty() => done(Decision::default()),
+                        None => {
+                            let decision =
+                                shield.0.conclude_from_redis(&session, &plan, tab.as_ref(), result);
+                            done(shield.0.seal(decision, shadow_verdict));
+                        }
+                    });
+                (*plan, answer)
             });
-            (*plan, answer)
-        });
         session.submit(plans.collect());
     }
 
@@ -163,6 +218,25 @@ impl Shield {
                 receiver.recv().unwrap_or_else(|_| Decision::refusal(Verdict::Unavailable, None))
             }
         }
+    }
+
+    /// The decision that `progress` comes to. The future works on any runtime.
+    #[doc(hidden)]
+    pub async fn finish(&self, progress: Progress) -> Decision {
+        match progress {
+            Progress::Decided(decision) => decision,
+            Progress::Pending(query) => {
+                let (sender, receiver) = oneshot::channel();
+                self.submit([(query, move |decision| drop(sender.send(decision)))]);
+                receiver.await.unwrap_or_else(|_| Decision::refusal(Verdict::Unavailable, None))
+            }
+        }
+    }
+
+    /// This host's decisions so far, by rule.
+    #[doc(hidden)]
+    pub fn rule_counts(&self) -> Vec<RuleCount> {
+        self.0.host.metrics().by_rule()
     }
 
     /// Logs a warning, once.
@@ -203,34 +277,20 @@ impl Shield {
         clear().map_err(|fault: Fault| Error::Store(fault.to_string()))
     }
 
-    fn with_context<T>(&self, work: impl FnOnce(&Context<'_>) -> T) -> T {
+    pub(crate) fn is_off(&self) -> bool {
+        self.0.switched_off.load(Relaxed)
+    }
+
+    pub(crate) fn with_context<T>(&self, work: impl FnOnce(&Context<'_>) -> T) -> T {
         let host = &self.0.host;
         let warn = |message| host.events.warn_once(message);
         let snapshot = (host.table.document_version() != 0).then(|| host.manual());
         let manual = snapshot.as_ref().map(|snapshot| &snapshot.entries).filter(|m| !m.is_empty());
-        work(&Context { manual, now: host.clock.now(), warn: &warn })
-    }
-}
-
-/// The clients that peers have named without being trusted to. A few may be anyone's noise.
-#[derive(Default)]
-pub(crate) struct UnheededClients {
-    seen: Mutex<Vec<IpAddr>>,
-    reported: AtomicBool,
-}
-
-impl UnheededClients {
-    const MANY: usize = 5;
-
-    /// True just once, for the client that makes them many.
-    fn are_many_with(&self, client: IpAddr) -> bool {
-        let Some(mut seen) = self.seen.try_lock().ok().filter(|_| !self.reported.load(Relaxed))
-        else {
-            return false;
-        };
-        if !seen.contains(&client) {
-            seen.push(client);
-        }
-        seen.len() == Self::MANY && !self.reported.swap(true, Relaxed)
+        work(&Context {
+            manual,
+            now: host.clock.now(),
+            warn: &warn,
+            is_surging: &|surge| self.is_surging(surge),
+        })
     }
 }

@@ -41,6 +41,8 @@ pub enum EventKind {
     Allow,
     /// A rule in shadow mode would have refused someone.
     Shadow,
+    /// A login route is under attack from many addresses.
+    Surge,
 }
 
 impl EventKind {
@@ -57,6 +59,7 @@ impl EventKind {
             Self::Unban => "unban",
             Self::Allow => "allow",
             Self::Shadow => "shadow",
+            Self::Surge => "surge",
         }
     }
 
@@ -65,9 +68,12 @@ impl EventKind {
     pub fn level(self) -> Level {
         match self {
             Self::StoreFailed | Self::PolicyRejected => Level::ERROR,
-            Self::Warning | Self::StoreRecovered | Self::Ban | Self::Unban | Self::Allow => {
-                Level::WARN
-            }
+            Self::Warning
+            | Self::StoreRecovered
+            | Self::Ban
+            | Self::Unban
+            | Self::Allow
+            | Self::Surge => Level::WARN,
             Self::Notice | Self::PolicyReloaded | Self::Shadow => Level::INFO,
         }
     }

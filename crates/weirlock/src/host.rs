@@ -9,6 +9,7 @@ use weirlock_table::Table;
 
 use crate::clock::Clock;
 use crate::events::Events;
+use crate::gate::SharedSecret;
 use crate::health::Outage;
 use crate::manual::Snapshot;
 use crate::metrics::Metrics;
@@ -24,6 +25,7 @@ pub(crate) struct Host {
     /// Whether there is an `outage`, for every decision to read.
     pub(crate) is_degraded: AtomicBool,
     pub(crate) manual: ArcSwap<Snapshot>,
+    pub(crate) secret: SharedSecret,
 }
 
 impl Host {
@@ -36,6 +38,7 @@ impl Host {
             outage: ArcSwapOption::empty(),
             is_degraded: AtomicBool::new(false),
             manual: ArcSwap::default(),
+            secret: SharedSecret::default(),
         }
     }
 

@@ -24,19 +24,27 @@ pub mod door;
 mod error;
 mod events;
 mod fault;
+mod gate;
 mod health;
 mod host;
 mod location;
+mod login;
 mod manual;
 mod metrics;
 mod operator;
 #[cfg(test)]
 mod properties;
 mod redis;
+mod report;
 mod shield;
 mod source;
+mod tab;
+mod unheeded;
+mod visit;
+mod waiters;
 
 pub use weirlock_core::policy::PolicyError;
+pub use weirlock_core::risk::{Risk, Signal};
 pub use weirlock_core::{Decision, Quota, Verdict};
 
 pub use crate::builder::Builder;

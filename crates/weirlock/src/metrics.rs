@@ -32,10 +32,11 @@ enum Family {
     DegradedUntil,
     JournalMark,
     Started,
+    Submissions,
 }
 
 /// The counters: each one's family, name, labels and help.
-const COUNTERS: [(Family, &str, &[&str], &str); 5] = [
+const COUNTERS: [(Family, &str, &[&str], &str); 6] = [
     (Family::Requests, "verdicts", &["verdict", "mode"], "Decisions, by verdict."),
     (
         Family::Decisions,
@@ -44,6 +45,7 @@ const COUNTERS: [(Family, &str, &[&str], &str); 5] = [
         "Decisions, by rule and verdict.",
     ),
     (Family::Errors, "store_errors", &["cause"], "Decisions that the store failed to make."),
+    (Family::Submissions, "submissions", &["result"], "Answers to challenges."),
     (Family::Bans, "bans", &[], "Automatic bans that began."),
     (
         Family::Reloads,
@@ -53,15 +55,23 @@ const COUNTERS: [(Family, &str, &[&str], &str); 5] = [
     ),
 ];
 
+/// How often a rule has had a part in a verdict.
+#[derive(Debug, Clone)]
+#[allow(missing_docs, reason = "they are the metric's labels, and its value")]
+pub struct RuleCount {
+    pub rule: String,
+    pub verdict: Verdict,
+    pub shadow: bool,
+    pub count: u64,
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Metrics<'a>(pub(crate) &'a Table);
 
 impl<'a> Metrics<'a> {
     /// Makes the series that an alert needs to see at zero before they rise.
     pub(crate) fn start(self) {
-        for verdict in
-            [Verdict::Allow, Verdict::Throttle, Verdict::Ban, Verdict::Deny, Verdict::Unavailable]
-        {
+        for verdict in Verdict::ALL {
             self.add_verdict(verdict, false, 0);
         }
         self.add(Family::Bans, 0, String::new, 0);
@@ -93,6 +103,23 @@ impl<'a> Metrics<'a> {
 
     pub(crate) fn ban(self) {
         self.add(Family::Bans, 0, String::new, 1);
+    }
+
+    /// The results begin with different letters.
+    pub(crate) fn submission(self, result: &'static str) {
+        self.add(Family::Submissions, result.as_bytes()[0].into(), || result.into(), 1);
+    }
+
+    /// This host's decisions so far, by rule.
+    pub(crate) fn by_rule(self) -> Vec<RuleCount> {
+        let count = |(name, count): (String, u64)| {
+            let mut labels = name.splitn(4, '\t');
+            labels.next().filter(|family| family.parse() == Ok(Family::Decisions as u8))?;
+            let (verdict, mode, rule) = (labels.next()?, labels.next()?, labels.next()?);
+            let verdict = Verdict::ALL.into_iter().find(|known| known.as_str() == verdict)?;
+            Some(RuleCount { rule: rule.into(), verdict, shadow: mode == "shadow", count })
+        };
+        self.0.read_series().filter_map(count).collect()
     }
 
     pub(crate) fn reload(self, accepted: bool) {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
@@ -11,11 +12,13 @@ use weirlock_core::{Rule, Subject};
 use weirlock_table::Table;
 
 use crate::catalog::Noted;
-use crate::door::UnheededClients;
 use crate::events::Recent;
 use crate::host::Host;
 use crate::redis::Redis;
 use crate::source::Source;
+use crate::tab::Keeper;
+use crate::unheeded::UnheededClients;
+use crate::waiters::Waiters;
 use crate::{Builder, Check, Error, Health, Operator};
 
 /// A policy and its store. Clones are cheap, and share both.
@@ -38,6 +41,8 @@ pub(crate) struct Engine {
     pub(crate) evictions_reported: AtomicU64,
     pub(crate) unheeded: UnheededClients,
     pub(crate) switched_off: AtomicBool,
+    pub(crate) keeper: Keeper,
+    pub(crate) waiters: Waiters,
 }
 
 impl Shield {
@@ -53,6 +58,7 @@ impl Shield {
 
     pub(crate) fn new(source: Source, host: Host, redis: Option<Redis>) -> Self {
         host.metrics().start();
+        host.secret.is_wanted.store(source.current().has_challenges, Relaxed);
         Self(Arc::new(Engine {
             source,
             evictions_reported: AtomicU64::new(host.table.evictions()),
@@ -65,6 +71,8 @@ impl Shield {
             noted: Noted::new(),
             unheeded: UnheededClients::default(),
             switched_off: AtomicBool::new(false),
+            keeper: Keeper::default(),
+            waiters: Waiters::default(),
         }))
     }
 

@@ -1,10 +1,11 @@
-//! Where the policy comes from, and following its file as that changes.
+//! Where the policy comes from, and following its files as they change.
 //!
-//! The file is looked at by whichever request comes first in each second. So there is no watching
+//! They are looked at by whichever request comes first in each second. So there is no watching
 //! thread to lose in a fork, and a swapped symbolic link is a change like any other.
 
+use std::cell::RefCell;
 use std::fs::{self, Metadata};
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
@@ -26,28 +27,35 @@ const SETTLING: Duration = Duration::from_millis(200);
 pub(crate) struct Source {
     policy: ArcSwap<Policy>,
     path: Option<PathBuf>,
+    /// Where the files that the policy names are found.
+    folder: PathBuf,
     overrides: [Setting; 2],
+    pub(crate) follows: bool,
     looked_at: AtomicU64,
-    seen: Mutex<Option<Version>>,
+    seen: Mutex<Vec<Seen>>,
 }
 
-/// Changes whenever a file's contents may have.
-type Version = (u64, u64, i64, i64);
+/// A file that the policy was read from, and what changes whenever its contents may have.
+type Seen = (PathBuf, Option<(u64, u64, i64, i64)>);
 
-fn version(metadata: &Metadata) -> Version {
-    (metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec())
+fn look_at(path: &Path) -> Seen {
+    let version = |m: Metadata| (m.ino(), m.len(), m.ctime(), m.ctime_nsec());
+    (std::path::absolute(path).unwrap_or(path.into()), fs::metadata(path).ok().map(version))
 }
 
 impl Source {
     /// `arguments` beat the environment, which beats the file.
     pub(crate) fn new(path: Option<&Path>, arguments: Setting) -> Result<Self, PolicyError> {
         let overrides = [environment()?, arguments];
-        let seen = path.and_then(|path| fs::metadata(path).ok()).as_ref().map(version);
-        let policy = Policy::read(path.map(read).transpose()?.as_ref(), &overrides)?;
+        let folder = path.and_then(Path::parent).unwrap_or(Path::new("")).join(".");
+        let folder = std::path::absolute(&folder).unwrap_or(folder);
+        let (policy, seen) = load(path, &folder, &overrides);
         Ok(Self {
-            policy: ArcSwap::from_pointee(policy),
+            policy: ArcSwap::from_pointee(policy?),
             path: path.and_then(|path| std::path::absolute(path).ok()),
+            folder,
             overrides,
+            follows: !seen.is_empty(),
             looked_at: AtomicU64::new(0),
             seen: Mutex::new(seen),
         })
@@ -59,33 +67,32 @@ impl Source {
     }
 
     pub(crate) fn refreshed(&self, host: &Host) -> Arc<Policy> {
-        if let Some(path) = &self.path {
-            self.follow(path, host.clock.now(), host);
+        if self.follows {
+            self.follow(host.clock.now(), host);
         }
         self.current()
     }
 
-    fn follow(&self, path: &Path, now: Millis, host: &Host) {
+    fn follow(&self, now: Millis, host: &Host) {
         if now.abs_diff(self.looked_at.load(Relaxed)) < SECOND {
             return;
         }
         let Ok(mut seen) = self.seen.try_lock() else { return };
-        let metadata = fs::metadata(path).ok();
-        let age = metadata.as_ref().and_then(|metadata| metadata.modified().ok()?.elapsed().ok());
-        if age.is_some_and(|age| age < SETTLING) {
+        let changed: Vec<_> = seen.iter().filter(|&file| look_at(&file.0) != *file).collect();
+        let age = |(path, _): &&Seen| fs::metadata(path).ok()?.modified().ok()?.elapsed().ok();
+        if changed.iter().filter_map(age).any(|age| age < SETTLING) {
             return;
         }
         self.looked_at.store(now, Relaxed);
-        let version = metadata.as_ref().map(version);
-        if std::mem::replace(&mut *seen, version) == version {
-            return;
+        let Some((path, _)) = changed.first() else { return };
+        let path = path.display().to_string();
+
+        let (mut policy, files) = load(self.path.as_deref(), &self.folder, &self.overrides);
+        if self.path.as_ref().is_some_and(|path| fs::metadata(path).is_ok_and(|m| m.len() == 0)) {
+            policy = Err(PolicyError::new("the file is empty"));
         }
-        let policy = match metadata.map(|metadata| metadata.len()) {
-            Some(0) => Err(PolicyError::new("the file is empty")),
-            _ => read(path).and_then(|file| Policy::read(Some(&file), &self.overrides)),
-        };
+        *seen = files;
         host.metrics().reload(policy.is_ok());
-        let path = path.display();
         match policy {
             Ok(policy) => {
                 if policy.storage != host.storage {
@@ -94,6 +101,7 @@ impl Source {
                     );
                     host.events.emit(EventKind::Warning, message);
                 }
+                host.secret.is_wanted.fetch_or(policy.has_challenges, Relaxed);
                 self.policy.store(Arc::new(policy));
                 host.events.emit(EventKind::PolicyReloaded, format!("reloaded {path}"));
             }
@@ -105,24 +113,45 @@ impl Source {
     }
 }
 
-fn read(path: &Path) -> Result<File, PolicyError> {
-    let fault = |why: String| PolicyError::new(format!("can't read {}: {why}", path.display()));
+/// Reads the policy, and says which files that took, as far as it came.
+fn load(
+    path: Option<&Path>,
+    folder: &Path,
+    overrides: &[Setting],
+) -> (Result<Policy, PolicyError>, Vec<Seen>) {
+    let seen = RefCell::new(Vec::new());
+    let read = |path: &Path| {
+        seen.borrow_mut().push(look_at(path));
+        read(path).map_err(|why| format!("can't read {}: {why}", path.display()))
+    };
+    let file = path.map(|path| Ok(File::new(path.display().to_string(), &read(path)?))).transpose();
+    let policy = file
+        .map_err(|why: String| PolicyError::new(why))
+        .and_then(|file| Policy::read(file.as_ref(), overrides, &|name| read(&folder.join(name))));
+    (policy, seen.into_inner())
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let read =
-        fs::File::open(path).and_then(|file| file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| fault(error.to_string()))? as u64 > MAX_FILE_SIZE {
-        return Err(fault(format!("a policy is {} MB at most", MAX_FILE_SIZE >> 20)));
+    if fs::File::open(path)?.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_SIZE
+    {
+        return Err(io::Error::other(format!(
+            "a policy's file is {} MB at most",
+            MAX_FILE_SIZE >> 20
+        )));
     }
-    Ok(File::new(path.display().to_string(), &bytes))
+    Ok(bytes)
 }
 
 /// Each variable is tried alone first, so that an error can name it.
 fn environment() -> Result<Setting, PolicyError> {
     let mut entries = Vec::new();
-    for (variable, key) in [("WEIRLOCK_STORE", "store"), ("WEIRLOCK_MODE", "mode")] {
+    for (variable, key) in
+        [("WEIRLOCK_STORE", "store"), ("WEIRLOCK_MODE", "mode"), ("WEIRLOCK_SECRET", "secret")]
+    {
         if let Some(value) = std::env::var(variable).ok().filter(|value| !value.trim().is_empty()) {
             let entry = (Setting::from(key), Setting::from(value.as_str()));
-            Policy::read(None, &[Value::Table(vec![entry.clone()]).into()])
+            Policy::read(None, &[Value::Table(vec![entry.clone()]).into()], &|_| Ok(Vec::new()))
                 .map_err(|error| PolicyError::new(format!("{variable}: {error}")))?;
             entries.push(entry);
         }

@@ -12,9 +12,17 @@ pub(super) fn age(limit: &Limit, live: Usage, now: Millis) -> Usage {
     if live.used > 0 {
         return live;
     }
+    Usage { expires: window_end(limit, now), ..Usage::default() }
+}
+
+pub(super) fn refund(limit: &Limit, usage: Usage, cost: u64, at: Millis) -> Usage {
+    let returned = if window_end(limit, at) == usage.expires { cost } else { 0 };
+    Usage { used: usage.used.saturating_sub(returned), ..usage }
+}
+
+fn window_end(limit: &Limit, time: Millis) -> Millis {
     let length = limit.period.millis;
-    let expires = calendar_end(limit.period.months, now).unwrap_or(now - now % length + length);
-    Usage { expires, ..Usage::default() }
+    calendar_end(limit.period.months, time).unwrap_or(time - time % length + length)
 }
 
 /// The end of the run of UTC `months` that holds `now`, counting runs from January 1970.

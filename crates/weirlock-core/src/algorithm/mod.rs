@@ -8,8 +8,11 @@ mod sliding_log;
 mod sliding_window;
 mod token_bucket;
 
-use crate::time::Millis;
-use crate::{Algorithm, Limit};
+use crate::time::{Millis, YEAR};
+use crate::{Algorithm, Limit, MAX_AMOUNT};
+
+/// The most entries in a sliding log, debt included.
+const LONGEST_LOG: u64 = 16_000;
 
 /// What a subject has used of one limit. It never holds the amount, so that can change.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -59,6 +62,34 @@ impl Limit {
             Algorithm::SlidingLog => sliding_log::charged(self, charged, now),
             Algorithm::SlidingWindow => sliding_window::charged(self, charged),
         }
+    }
+
+    /// The usage after giving back what is left of a `cost` that was charged `at` a moment. It is
+    /// never less than if that charge had not been made. A sliding log's entries are the store's
+    /// to remove.
+    pub fn refund(&self, usage: Usage, cost: u64, at: Millis) -> Usage {
+        match self.algorithm {
+            Algorithm::TokenBucket => token_bucket::refund(self, usage, cost, at),
+            Algorithm::FixedWindow => fixed_window::refund(self, usage, cost, at),
+            Algorithm::SlidingLog => usage,
+            Algorithm::SlidingWindow => sliding_window::refund(self, usage, cost, at),
+        }
+    }
+
+    /// The load at which charges that are made regardless stop, so that every number stays small
+    /// enough to store.
+    pub(crate) fn deepest_debt(&self) -> u64 {
+        let in_a_century = divide(wide(self.amount, 100 * YEAR), self.period.millis).0;
+        match self.algorithm {
+            Algorithm::TokenBucket => in_a_century.min(2 * MAX_AMOUNT),
+            Algorithm::SlidingLog => LONGEST_LOG,
+            Algorithm::FixedWindow | Algorithm::SlidingWindow => 2 * MAX_AMOUNT,
+        }
+    }
+
+    /// How long a bucket takes to refill by `tokens`, rounded down.
+    pub(crate) fn time_for(&self, tokens: u64) -> Millis {
+        divide(wide(tokens, self.period.millis), self.amount.max(1)).0
     }
 
     /// `usage`, as of the moment `from` on one clock, in the terms of another on which that is `to`.

@@ -24,6 +24,16 @@ pub(super) fn charged(limit: &Limit, usage: Usage) -> Usage {
     Usage { expires: usage.stamp + 2 * limit.period.millis, ..usage }
 }
 
+pub(super) fn refund(limit: &Limit, usage: Usage, cost: u64, at: Millis) -> Usage {
+    if at >= usage.stamp {
+        Usage { used: usage.used.saturating_sub(cost), ..usage }
+    } else if at + limit.period.millis >= usage.stamp {
+        Usage { extra: usage.extra.saturating_sub(cost), ..usage }
+    } else {
+        usage
+    }
+}
+
 pub(super) fn fits_at(limit: &Limit, usage: Usage, cost: u64) -> Millis {
     let period = limit.period.millis;
     let room = limit.capacity - cost;

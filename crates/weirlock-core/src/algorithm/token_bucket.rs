@@ -27,6 +27,21 @@ pub(super) fn fits_at(limit: &Limit, usage: Usage, cost: u64) -> Millis {
     refilled_at(limit, usage, missing).min(usage.expires)
 }
 
+/// What has refilled since may have been this charge's own tokens, so that much is kept.
+pub(super) fn refund(limit: &Limit, usage: Usage, cost: u64, at: Millis) -> Usage {
+    let period = limit.period.millis;
+    let refilled = wide(usage.stamp.saturating_sub(at), limit.amount);
+    let Some(returned @ 1..) = wide(cost, period).checked_sub(refilled) else { return usage };
+    let (tokens, extra) = divide(returned + u128::from(usage.extra), period);
+    match usage.used.saturating_sub(tokens) {
+        0 => Usage { stamp: usage.stamp, ..Usage::default() },
+        used => {
+            let refunded = Usage { used, extra, ..usage };
+            Usage { expires: refilled_at(limit, refunded, used).min(usage.expires), ..refunded }
+        }
+    }
+}
+
 fn refilled_at(limit: &Limit, usage: Usage, tokens: u64) -> Millis {
     let missing = wide(tokens, limit.period.millis).saturating_sub(usage.extra.into());
     usage.stamp.saturating_add(divide_up(missing, limit.amount.max(1)))

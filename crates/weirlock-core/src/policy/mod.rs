@@ -2,6 +2,8 @@
 
 mod error;
 mod read;
+mod read_bots;
+mod read_challenge;
 mod read_rule;
 mod setting;
 
@@ -9,6 +11,8 @@ pub use error::PolicyError;
 pub use setting::{Setting, Value};
 
 use crate::ban::Ladder;
+use crate::bots::Bots;
+use crate::challenge::{Challenges, Secret};
 use crate::client_address::Proxies;
 use crate::networks::Networks;
 use crate::response::Dialects;
@@ -19,6 +23,9 @@ use crate::{Mode, OnStoreError, Rule};
 
 /// The most bytes in a policy file.
 pub const MAX_FILE_SIZE: u64 = 16 << 20;
+
+/// Gives the contents of a file that a policy names, or says why it can't.
+pub type Load<'a> = &'a dyn Fn(&str) -> Result<Vec<u8>, String>;
 
 /// A checked policy.
 #[derive(Debug, Clone)]
@@ -35,11 +42,20 @@ pub struct Policy {
     pub ipv6_prefix: u8,
     /// Present if strikes earn bans.
     pub ban: Option<Ladder>,
+    /// Present if clients are scored.
+    pub bots: Option<Bots>,
+    /// Whether anything in the policy can challenge a client.
+    pub has_challenges: bool,
+    /// What a challenged client has to do.
+    pub challenges: Challenges,
+    /// The first signs challenges and passes. If there is none, the store's does.
+    pub secrets: Vec<Secret>,
     /// The site-wide rule, if there is one, then the others in order.
     pub rules: Vec<Rule>,
     /// Finds indexes into `rules`.
     pub(crate) routes: Routes,
     pub(crate) preflight: Rule,
+    pub(crate) submissions: Rule,
     pub(crate) exempt: Routes,
     pub(crate) allow: Networks,
     pub(crate) deny: Networks,
@@ -83,10 +99,14 @@ impl File {
 
 impl Policy {
     /// Reads a policy from `file` and from tables of `overrides`, each beating all before it.
-    pub fn read(file: Option<&File>, overrides: &[Setting]) -> Result<Self, PolicyError> {
+    pub fn read(
+        file: Option<&File>,
+        overrides: &[Setting],
+        load: Load<'_>,
+    ) -> Result<Self, PolicyError> {
         let read = || {
             let base = file.map(|file| Setting::from_toml(&file.text)).transpose()?;
-            read::policy(base.iter().chain(overrides))
+            read::policy(base.iter().chain(overrides), load)
         };
         read().map_err(|fault| fault.render(file))
     }

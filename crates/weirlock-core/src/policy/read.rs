@@ -3,7 +3,7 @@
 use super::error::Fault;
 use super::read_rule::{self, MODES, ON_STORE_ERROR};
 use super::setting::{Fields, Setting, Value};
-use super::{Policy, Storage};
+use super::{Load, Policy, Storage, read_bots, read_challenge};
 use crate::ban::Ladder;
 use crate::client_address::Proxies;
 use crate::networks::{Networks, parse_network};
@@ -12,9 +12,9 @@ use crate::route::Routes;
 use crate::store_url::StoreUrl;
 use crate::text::{Mistake, quoted};
 use crate::time::{MINUTE, SECOND};
-use crate::{Algorithm, Limits, Rule};
+use crate::{Algorithm, By, Limits, Rule};
 
-pub(super) const KEYS: [&str; 16] = [
+pub(super) const KEYS: [&str; 19] = [
     "store",
     "name",
     "limit",
@@ -31,13 +31,21 @@ pub(super) const KEYS: [&str; 16] = [
     "headers",
     "rule",
     "ban",
+    "bots",
+    "challenge",
+    "secret",
 ];
 
 /// A browser sends one preflight for each request at most, and usually far fewer.
 const PREFLIGHT_LIMIT: &str = "100/second burst 1000";
+/// Each may cost a question to a CAPTCHA provider.
+const SUBMISSION_LIMIT: &str = "60/minute";
 const MEGABYTE: usize = 1 << 20;
 
-pub(super) fn policy<'a>(layers: impl Iterator<Item = &'a Setting>) -> Result<Policy, Fault> {
+pub(super) fn policy<'a>(
+    layers: impl Iterator<Item = &'a Setting>,
+    load: Load<'_>,
+) -> Result<Policy, Fault> {
     let nothing = Setting::from(Value::Table(Vec::new()));
     let mut fields = nothing.fields(&KEYS)?;
     for layer in layers {
@@ -47,18 +55,27 @@ pub(super) fn policy<'a>(layers: impl Iterator<Item = &'a Setting>) -> Result<Po
     let mut exempt = Routes::default();
     fields.each("exempt", |item| item.parse("a path").map(|pattern| exempt.insert(pattern, 0)))?;
     let preflight = Rule::new("preflight", PREFLIGHT_LIMIT).expect("the limit is valid");
+    let submissions = Rule::new("submissions", SUBMISSION_LIMIT).expect("the limit is valid");
+    let mode = fields.read("mode", |s| s.choice(&MODES))?.unwrap_or_default();
+    let bots = fields.read("bots", |s| read_bots::bots(s, mode, load))?.flatten();
+    let challenges = read_challenge::challenges(fields.get("challenge"), load);
     Ok(Policy {
+        has_challenges: bots.is_some() || rules.iter().any(Rule::challenges),
+        bots,
+        challenges: challenges.map_err(|fault| fault.under("challenge"))?,
+        secrets: fields.read("secret", read_challenge::secrets)?.unwrap_or_default(),
         storage: storage(&fields)?,
         on_store_error: fields
             .read("on_store_error", |s| s.choice(&ON_STORE_ERROR))?
             .unwrap_or_default(),
-        mode: fields.read("mode", |s| s.choice(&MODES))?.unwrap_or_default(),
+        mode,
         headers: dialects(&fields)?,
         ipv6_prefix: fields.read("ipv6_prefix", |s| s.integer(16, 128))?.unwrap_or(64) as u8,
         ban: fields.read("ban", ladder)?.flatten(),
         rules,
         routes,
         preflight: Rule { shared: true, ..preflight },
+        submissions: Rule { by: By::Ip, ..submissions },
         exempt,
         allow: networks(&fields, "allow")?,
         deny: networks(&fields, "deny")?,
@@ -151,10 +168,9 @@ fn proxies(fields: &Fields<'_>) -> Result<Proxies, Fault> {
 
 fn ladder(setting: &Setting) -> Result<Option<Ladder>, Fault> {
     let mut ladder = Ladder::default();
-    if let Value::Flag(on) = setting.value {
-        return Ok(on.then_some(ladder));
-    }
-    let fields = setting.fields(&["after", "base", "max", "forget"])?;
+    let Some(fields) = setting.section(&["after", "base", "max", "forget"])? else {
+        return Ok(None);
+    };
     if let Some(after) = fields.read("after", |s| s.read(r#"a rate like "10/minute""#, strikes))? {
         (ladder.strikes, ladder.within) = after;
     }

@@ -5,12 +5,26 @@ use std::collections::HashSet;
 use super::error::Fault;
 use super::setting::{Fields, Setting, Value};
 use crate::route::{Pattern, Routes};
-use crate::rule::{ANONYMOUS, DEFAULT, Tier};
+use crate::rule::{ANONYMOUS, Counting, DEFAULT, LEASES, LIMITS, MESSAGES, Tiers};
 use crate::text::quoted;
-use crate::{By, Limits, MAX_AMOUNT, Mode, OnStoreError, Rule};
+use crate::{By, Limit, Limits, MAX_AMOUNT, Mode, OnStoreError, Rule, Statuses};
 
-pub(super) const KEYS: [&str; 9] =
-    ["match", "name", "limit", "algorithm", "by", "shared", "cost", "mode", "on_store_error"];
+pub(super) const KEYS: [&str; 14] = [
+    "match",
+    "name",
+    "limit",
+    "algorithm",
+    "by",
+    "shared",
+    "cost",
+    "refund_on",
+    "concurrent",
+    "max_wait",
+    "messages",
+    "challenge",
+    "mode",
+    "on_store_error",
+];
 pub(super) const MODES: [(&str, Mode); 2] = [("enforce", Mode::Enforce), ("shadow", Mode::Shadow)];
 pub(super) const ON_STORE_ERROR: [(&str, OnStoreError); 3] =
     [("local", OnStoreError::Local), ("allow", OnStoreError::Allow), ("deny", OnStoreError::Deny)];
@@ -18,6 +32,7 @@ pub(super) const ON_STORE_ERROR: [(&str, OnStoreError); 3] =
 const BY: [(&str, By); 3] = [("caller", By::Caller), ("ip", By::Ip), ("global", By::Global)];
 const MOST_RULES: usize = 10_000;
 const MOST_TIERS: usize = 1000;
+const MOST_CONCURRENT: u64 = 10_000;
 
 /// The policy's rules, with the routes that lead to their indexes.
 pub(super) fn all(
@@ -28,7 +43,7 @@ pub(super) fn all(
     let everything: Pattern = "/**".parse().expect("the pattern is valid");
     if let Some(limit) = site {
         let mut rule = Rule::without_limits("site");
-        rule.tiers = tiers(&rule, limit).map_err(|fault| fault.under("limit"))?;
+        rule.limits = rates(&rule, limit, LIMITS).map_err(|fault| fault.under("limit"))?;
         routes.insert(everything.clone(), 0);
         names.insert(rule.name.clone());
         rules.push(rule);
@@ -101,33 +116,76 @@ fn rule(name: &str, setting: &Setting, fields: &Fields<'_>) -> Result<Rule, Faul
         cost: fields.read("cost", |s| s.integer(0, MAX_AMOUNT))?.unwrap_or(1),
         mode: fields.read("mode", |s| s.choice(&MODES))?,
         on_store_error: fields.read("on_store_error", |s| s.choice(&ON_STORE_ERROR))?,
+        refund_on: fields.read("refund_on", statuses)?.unwrap_or_default(),
+        challenges: fields.read("challenge", |s| s.choice(&[("always", true)]))?.unwrap_or(false),
         ..Rule::without_limits(name)
     };
-    let missing = || setting.fault(r#"give it a "limit", such as "10/minute""#);
-    rule.tiers = tiers(&rule, fields.get("limit").ok_or_else(missing)?)?;
-    Ok(rule)
+    if ["limit", "concurrent", "messages", "challenge"].iter().all(|k| fields.get(k).is_none()) {
+        return Err(setting.fault(r#"give it a "limit", such as "10/minute""#));
+    }
+    rule.limits =
+        fields.get("limit").map(|s| rates(&rule, s, LIMITS)).transpose()?.unwrap_or_default();
+    rule.messages = fields.read("messages", |s| rates(&rule, s, MESSAGES))?.unwrap_or_default();
+    rule.concurrent =
+        fields.read("concurrent", |s| tiers(&rule, s, LEASES, slots))?.unwrap_or_default();
+    let patient =
+        |s: &Setting| rule.clone().with_max_wait(s.duration()?).map_err(|m| s.fault(m.message));
+    Ok(fields.read("max_wait", patient)?.unwrap_or(rule))
 }
 
-fn tiers(rule: &Rule, setting: &Setting) -> Result<Vec<Tier>, Fault> {
-    let tier = |name: &str, limit: &Setting| {
-        let resolve = |text: &str| text.parse::<Limits>()?.resolve(rule.algorithm);
-        let limits = limit.read(r#"a limit like "10/minute", or "unlimited""#, resolve)?;
-        Ok(Tier::new(&rule.name, name, &limits))
+/// Statuses and classes of them: `[422, "5xx"]`.
+pub(super) fn statuses(setting: &Setting) -> Result<Statuses, Fault> {
+    let range = |item: &Setting| {
+        let text = match &item.value {
+            Value::Integer(status) => status.to_string(),
+            _ => item.text().unwrap_or_default().to_ascii_lowercase(),
+        };
+        match (text.strip_suffix("xx").map(str::parse::<u16>), text.parse()) {
+            (Some(Ok(class @ 1..=5)), _) => Ok(class * 100..=class * 100 + 99),
+            (_, Ok(status @ 100..=599)) => Ok(status..=status),
+            _ => Err(item.fault(r#"give a status like 422, or a class like "5xx""#)),
+        }
     };
-    let Value::Table(entries) = &setting.value else { return Ok(vec![tier(DEFAULT, setting)?]) };
+    setting.items().iter().map(range).collect::<Result<_, _>>().map(Statuses::new)
+}
+
+/// Only the amount of the result counts.
+fn slots(setting: &Setting) -> Result<Vec<Limit>, Fault> {
+    if setting.text().is_ok_and(|text| text.eq_ignore_ascii_case("unlimited")) {
+        return Ok(Vec::new());
+    }
+    let rate = format!("{}/second", setting.integer(0, MOST_CONCURRENT)?).parse::<Limits>();
+    Ok(rate.and_then(|rate| rate.resolve(Default::default())).expect("the limit is valid"))
+}
+
+fn rates(rule: &Rule, setting: &Setting, counting: Counting) -> Result<Tiers, Fault> {
+    tiers(rule, setting, counting, |limit| limit.limits(rule.algorithm))
+}
+
+/// One value for everyone, or a table of them by tier.
+fn tiers(
+    rule: &Rule,
+    setting: &Setting,
+    counting: Counting,
+    limits: impl Fn(&Setting) -> Result<Vec<Limit>, Fault>,
+) -> Result<Tiers, Fault> {
+    let tier = |name: &str, value| Ok((name.into(), counting(&rule.name, name, &limits(value)?)));
+    let Value::Table(entries) = &setting.value else {
+        return Ok(Tiers(vec![tier(DEFAULT, setting)?]));
+    };
     if entries.len() > MOST_TIERS {
         return Err(setting.fault(format!("a rule has {MOST_TIERS} tiers at most")));
     }
-    let mut tiers: Vec<Tier> = Vec::new();
-    for (key, limit) in entries {
+    let mut tiers = Tiers::default();
+    for (key, value) in entries {
         let name = name(key)?.to_ascii_lowercase();
-        if tiers.iter().any(|tier| *tier.name == name) {
+        if tiers.0.iter().any(|(known, _)| **known == name) {
             return Err(key.fault(format!("the tier {} is set twice", quoted(&name))));
         }
         let context = |fault: Fault| fault.under(&format!("tier {}", quoted(&name)));
-        tiers.push(tier(&name, limit).map_err(context)?);
+        tiers.0.push(tier(&name, value).map_err(context)?);
     }
-    if !tiers.iter().any(|tier| [DEFAULT, ANONYMOUS].contains(&&*tier.name)) {
+    if !tiers.0.iter().any(|(name, _)| [DEFAULT, ANONYMOUS].contains(&&**name)) {
         return Err(
             setting.fault(r#"add a "default" or an "anonymous" tier, for all other clients"#)
         );

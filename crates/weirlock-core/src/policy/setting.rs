@@ -6,9 +6,11 @@ use std::str::FromStr;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::Load;
 use super::error::Fault;
 use crate::text::{Mistake, choose, quoted, unknown};
-use crate::time::{Millis, parse_duration};
+use crate::time::{Millis, describe, parse_duration};
+use crate::{Algorithm, Limit, Limits};
 
 /// A value that someone has set.
 #[derive(Debug, Clone)]
@@ -120,6 +122,35 @@ impl Setting {
         self.read(r#"a duration with its unit, like "100ms""#, parse_duration)
     }
 
+    pub(super) fn duration_up_to(&self, longest: Millis) -> Result<Millis, Fault> {
+        let too_long = || self.fault(format!("it can be {} at most", describe(longest)));
+        Some(self.duration()?).filter(|&duration| duration <= longest).ok_or_else(too_long)
+    }
+
+    pub(super) fn limits(&self, algorithm: Algorithm) -> Result<Vec<Limit>, Fault> {
+        let resolve = |text: &str| text.parse::<Limits>()?.resolve(algorithm);
+        self.read(r#"a limit like "10/minute", or "unlimited""#, resolve)
+    }
+
+    /// Reads the file that this names.
+    pub(super) fn file<T>(
+        &self,
+        load: Load<'_>,
+        read: impl FnOnce(&[u8]) -> Result<T, Mistake>,
+    ) -> Result<T, Fault> {
+        let path = self.read("a file's path", |path| Ok(path.to_owned()))?;
+        let bytes = load(&path).map_err(|why| self.fault(why))?;
+        read(&bytes).map_err(|mistake| self.fault(format!("{}: {mistake}", quoted(&path))))
+    }
+
+    /// The fields of a table that may also be `true`, for its defaults, or `false`, for off.
+    pub(super) fn section(&self, known: &[&'static str]) -> Result<Option<Fields<'_>>, Fault> {
+        match self.value {
+            Value::Flag(on) => Ok(on.then(Fields::default)),
+            _ => self.fields(known).map(Some),
+        }
+    }
+
     pub(super) fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, Fault> {
         let what = format!("a word such as {:?}", choices[0].0);
         self.read(&what, |word| choose("choice", word, choices))
@@ -171,12 +202,17 @@ fn unknown_key(written: &str, plain: &str, known: &[&str]) -> String {
         format!("{} belongs at the top of the policy, above the first table", quoted(written))
     } else if super::read_rule::KEYS.contains(&plain) {
         format!("{} belongs in a rule of the policy", quoted(written))
+    } else if super::read_bots::KEYS.contains(&plain) {
+        format!("{} belongs in [bots]", quoted(written))
+    } else if super::read_challenge::KEYS.contains(&plain) && plain != "timeout" {
+        format!("{} belongs in [challenge]", quoted(written))
     } else {
         unknown("key", written, known)
     }
 }
 
 /// A table's values, by key.
+#[derive(Default)]
 pub(super) struct Fields<'a>(Vec<(&'static str, &'a Setting)>);
 
 impl<'a> Fields<'a> {

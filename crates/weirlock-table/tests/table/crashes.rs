@@ -40,7 +40,7 @@ impl Worker {
         println!("deciding");
         let started = Instant::now();
         while started.elapsed() < Duration::from_secs(60) {
-            (0..1000).for_each(|_| drop(table.decide(&plan, NOW)));
+            (0..1000).for_each(|_| drop(table.decide(&mut plan.clone(), NOW)));
         }
         std::process::exit(1);
     }
@@ -62,7 +62,7 @@ impl Drop for Worker {
 }
 
 fn whole_count(table: &Table) -> Result<u64, Error> {
-    let usage = table.decide(&busy_plan(), NOW)?.usages[0];
+    let usage = table.decide(&mut busy_plan(), NOW)?.usages[0];
     assert!(usage.used == 0 || usage.expires == NOW + usage.used * SECOND, "torn: {usage:?}");
     Ok(usage.used)
 }
@@ -97,7 +97,8 @@ fn survives_a_stop(locking: Locking) {
 
     // The lock is neither stolen nor waited for again, and other stripes carry on.
     assert!((0..1000).all(|_| matches!(whole_count(&table), Err(Error::Stuck))));
-    let others = (2..100).filter(|n| table.decide(&plan(&format!("user:{n}"), "1/s"), NOW).is_ok());
+    let others =
+        (2..100).filter(|n| table.decide(&mut plan(&format!("user:{n}"), "1/s"), NOW).is_ok());
     assert!(others.count() > 70);
 
     let patient = Options { deadline: Duration::from_secs(30), ..options(locking) };

@@ -100,7 +100,7 @@ fn noise_in_the_body_never_crashes_a_decision() {
     let client = Subject::of("user:1", 64);
     plan.watch = Some(Watch { client, ladder: Ladder::default(), unreported: None });
     let table = open(&path);
-    (0..9).for_each(|_| drop(table.decide(&plan, NOW)));
+    (0..9).for_each(|_| drop(table.decide(&mut plan.clone(), NOW)));
     drop(table);
     let whole = fs::read(&path).unwrap();
 

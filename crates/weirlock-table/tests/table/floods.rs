@@ -98,7 +98,7 @@ fn a_log_that_lost_entries_to_a_flood_frees_no_quota_early() {
     let mut busy = plan("", "20/day");
     for number in 0..200_000 {
         busy.charges[0].subject = client(number);
-        (0..10).for_each(|_| drop(table.decide(&busy, NOW)));
+        (0..10).for_each(|_| drop(table.decide(&mut busy.clone(), NOW)));
     }
     assert!(!admits(&table, &victim, NOW + HOUR - 1));
     assert!(admits(&table, &victim, NOW + HOUR + 8));

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use weirlock_core::time::Millis;
-use weirlock_core::{Algorithm, Charge, Counter, Decision, Limits, OnStoreError, Plan, Subject};
+use weirlock_core::{Algorithm, Charge, Counter, Decision, Limits, Plan, Subject};
 use weirlock_table::{Locking, Options, Table};
 
 const NOW: Millis = 1_800_000_000_000;
@@ -25,18 +25,12 @@ fn open(path: &Path) -> Table {
 
 fn plan(subject: &str, limits: &str) -> Plan {
     let limits = limits.parse::<Limits>().unwrap().resolve(Algorithm::default()).unwrap();
-    let charge = |counter| Charge {
-        subject: Subject::of(subject, 64),
-        counter,
-        cost: 1,
-        shadow: false,
-        strikes: true,
-        on_store_error: OnStoreError::Local,
-    };
     let counters = Counter::list(&"rule".into(), "default", &limits);
-    Plan { charges: counters.into_iter().map(charge).collect(), watch: None }
+    let charge =
+        |counter| Charge { strikes: true, ..Charge::new(Subject::of(subject, 64), counter, 1) };
+    counters.iter().map(charge).collect()
 }
 
 fn admits(table: &Table, plan: &Plan, now: Millis) -> bool {
-    Decision::new(plan, &table.decide(plan, now).unwrap(), 0).is_allowed()
+    Decision::new(plan, &table.decide(&mut plan.clone(), now).unwrap(), 0).is_allowed()
 }

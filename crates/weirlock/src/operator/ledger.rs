@@ -10,6 +10,7 @@ use weirlock_table::Table;
 
 use crate::clock::Clock;
 use crate::fault::Fault;
+use crate::login::BAR;
 use crate::manual;
 
 /// A store's books. Every call blocks.
@@ -26,10 +27,11 @@ pub(crate) trait Ledger {
     fn catalog(&mut self) -> Result<Vec<(String, Millis)>, Fault>;
 
     /// The outcome of a plan for one subject, all of whose costs are zero.
-    fn look(&mut self, plan: &Plan) -> Result<Outcome, Fault>;
+    fn look(&mut self, plan: &mut Plan) -> Result<Outcome, Fault>;
 
     fn record(&mut self, subject: Subject) -> Result<Record, Fault>;
 
+    /// Forgets strikes, automatic bans and risk.
     fn clear_record(&mut self, subject: Subject) -> Result<(), Fault>;
 
     fn forget(&mut self, subject: Subject, counters: &[u64]) -> Result<(), Fault>;
@@ -59,7 +61,7 @@ impl Ledger for TableLedger {
         Ok(self.table.catalog(self.clock.now())?)
     }
 
-    fn look(&mut self, plan: &Plan) -> Result<Outcome, Fault> {
+    fn look(&mut self, plan: &mut Plan) -> Result<Outcome, Fault> {
         Ok(self.table.decide(plan, self.clock.now())?)
     }
 
@@ -68,10 +70,12 @@ impl Ledger for TableLedger {
     }
 
     fn clear_record(&mut self, subject: Subject) -> Result<(), Fault> {
+        self.table.forget_risk(subject)?;
         Ok(self.table.set_record(subject, Record::default(), self.clock.now()).map(drop)?)
     }
 
     fn forget(&mut self, subject: Subject, counters: &[u64]) -> Result<(), Fault> {
+        self.table.set_note(subject, BAR, None, self.clock.now())?;
         Ok(self.table.forget(subject, counters)?)
     }
 

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use weirlock_core::manual::{Kind, Manual};
+use weirlock_core::risk::{Risk, Scoring};
 use weirlock_core::time::describe;
-use weirlock_core::{Charge, Counter, OnStoreError, Plan, Subject};
+use weirlock_core::{Charge, Counter, Plan, Subject};
 
 use super::{Ban, Ledger, Operator};
 use crate::Error;
@@ -29,6 +30,8 @@ pub struct Explanation {
     pub strikes: u64,
     /// How many automatic bans it has had, and are not yet forgotten.
     pub ban_count: u64,
+    /// Its risk, with the headers of its latest request.
+    pub risk: Risk,
     /// The limits of which it has used some.
     pub limits: Vec<LimitUsage>,
 }
@@ -72,6 +75,7 @@ impl Operator {
                 bans: by_hand(Kind::Ban).into_iter().chain(automatic).collect(),
                 strikes: if now < record.strikes.until { record.strikes.count } else { 0 },
                 ban_count: if now < record.ban.forget_at { record.ban.number } else { 0 },
+                risk: ledger.look(&mut Scoring::of(subject).into())?.risk,
                 limits: usages(ledger, subject, &counters)?,
             })
         })
@@ -90,24 +94,20 @@ fn usages(
         let any_likely = tiers.iter().any(|counter| is_likely(counter));
         tiers.iter().filter(move |counter| !any_likely || is_likely(counter))
     });
-    let look = |counter: &Arc<Counter>| Charge {
-        subject,
-        counter: Arc::clone(counter),
-        cost: 0,
-        shadow: false,
-        strikes: false,
-        on_store_error: OnStoreError::Allow,
-    };
+    let look = |counter| Charge::new(subject, counter, 0);
     let mut found = Vec::new();
     for charges in candidates.map(look).collect::<Vec<_>>().chunks(200) {
-        let plan = Plan { charges: charges.into(), watch: None };
-        let outcome = ledger.look(&plan)?;
+        let mut plan: Plan = charges.iter().cloned().collect();
+        let outcome = ledger.look(&mut plan)?;
         for (Charge { counter, .. }, usage) in plan.with(&outcome) {
             let used = counter.limit.load(usage, outcome.now);
             found.extend((used > 0).then(|| LimitUsage {
                 rule: counter.rule.to_string(),
                 tier: counter.tier.to_string(),
-                limit: counter.limit.to_string(),
+                limit: match &*counter.tier {
+                    Counter::CONCURRENT => format!("{} at once", counter.limit.amount),
+                    _ => counter.limit.to_string(),
+                },
                 used,
                 remaining: counter.limit.capacity.saturating_sub(used),
                 reset_after: Duration::from_millis(usage.expires.saturating_sub(outcome.now)),
@@ -133,6 +133,8 @@ impl Explanation {
             "bans": self.bans.iter().map(Ban::to_json).collect::<Value>(),
             "strikes": self.strikes,
             "ban_count": self.ban_count,
+            "risk": self.risk.score(),
+            "reasons": self.risk.to_json(),
             "limits": self.limits.iter().map(limit).collect::<Value>(),
         })
     }
@@ -155,6 +157,9 @@ impl fmt::Display for Explanation {
         writeln!(f, "{} {standing}.", self.subject)?;
         self.bans.iter().try_for_each(|ban| writeln!(f, "  {ban}"))?;
         writeln!(f, "Strikes: {}. Automatic bans on record: {}.", self.strikes, self.ban_count)?;
+        if self.risk.score() > 0 {
+            writeln!(f, "Risk: {}.", self.risk)?;
+        }
         f.write_str(if self.limits.is_empty() {
             "It has its full quota under every limit."
         } else {
@@ -162,7 +167,7 @@ impl fmt::Display for Explanation {
         })?;
         for LimitUsage { rule, tier, limit, used, remaining, reset_after } in &self.limits {
             let tier = match tier.as_str() {
-                "default" => String::new(),
+                "default" | Counter::CONCURRENT => String::new(),
                 "own" => " (if that is its own limit)".into(),
                 tier => format!(" (as tier {tier})"),
             };

@@ -3,8 +3,10 @@
 //! They are inside the crate because they ask the stores directly, past the memory of refusals.
 
 mod model;
+mod open_charges;
 #[path = "../../tests/conformance/rig.rs"]
 mod rig;
+mod scores;
 
 use std::sync::mpsc;
 
@@ -15,8 +17,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use weirlock_core::ban::{Ladder, Refusal};
 use weirlock_core::time::{DAY, Millis, SECOND};
 use weirlock_core::{
-    Algorithm, Charge, Counter, Limit, Limits, MAX_AMOUNT, OnStoreError, Outcome, Plan, Subject,
-    Watch,
+    Algorithm, Charge, Counter, Limit, Limits, MAX_AMOUNT, Outcome, Plan, Subject, Watch,
 };
 
 use self::model::{Expected, Model};
@@ -89,16 +90,12 @@ fn plan(counters: &[Variants; 3], sketch: &Sketch, subjects: usize) -> Plan {
     let charges = sketch.iter().enumerate().filter_map(|(index, charge)| {
         let (subject, changed, sixteenths, shadow) = (*charge)?;
         let limit = counters[index][usize::from(changed)];
-        Some(Charge {
-            subject: Subject::of(&(subject % subjects).to_string(), 64),
-            counter: Counter::list(&index.to_string().into(), "", &[limit]).remove(0),
-            cost: sixteenths.map_or(1, |part| (limit.capacity * part / 16).clamp(1, MAX_AMOUNT)),
-            shadow,
-            strikes: !shadow && index != 2,
-            on_store_error: OnStoreError::Deny,
-        })
+        let subject = Subject::of(&(subject % subjects).to_string(), 64);
+        let cost = sixteenths.map_or(1, |part| (limit.capacity * part / 16).clamp(1, MAX_AMOUNT));
+        let charge = Charge::new(subject, &Counter::one(&index.to_string(), limit), cost);
+        Some(Charge { shadow, strikes: !shadow && index != 2, ..charge })
     });
-    Plan { charges: charges.collect(), watch: None }
+    charges.collect()
 }
 
 fn moved(now: Millis, tick: &Tick, counters: &[Variants; 3]) -> Millis {
@@ -139,7 +136,8 @@ impl Stores {
     fn decide(&self, plans: &[Plan], now: Millis) -> Result<Vec<Outcome>, TestCaseError> {
         self.clock.set(Some(now));
         let table = &self.table.0.host.table;
-        let expected: Vec<_> = plans.iter().map(|plan| table.decide(plan, now).unwrap()).collect();
+        let expected: Vec<_> =
+            plans.iter().map(|plan| table.decide(&mut plan.clone(), now).unwrap()).collect();
         let one_by_one: Vec<_> =
             plans.chunks(1).flat_map(|plan| ask(&self.one_by_one, plan)).collect();
         prop_assert_eq!(&one_by_one, &expected, "Redis, one by one");

@@ -9,7 +9,7 @@ use redis::{Cmd, Connection, FromRedisValue, Value, cmd};
 use weirlock_core::ban::{Ban, Record};
 use weirlock_core::manual::Stored;
 use weirlock_core::store_url::Endpoint;
-use weirlock_core::time::{Millis, SECOND};
+use weirlock_core::time::{DAY, Millis, SECOND};
 use weirlock_core::{Outcome, Plan, Subject};
 
 use super::dial::Dialer;
@@ -20,6 +20,7 @@ use crate::clock::Clock;
 use crate::fault::{Cause, Fault};
 use crate::operator::Ledger;
 
+const SECRET_LIFETIME: Millis = 30 * DAY;
 const PAGE: usize = 1000;
 const MOST_CATALOG_LINES: isize = 10_000;
 
@@ -75,6 +76,13 @@ impl Admin {
     pub(super) fn stamp(&mut self) -> Result<String, Fault> {
         let get = cmd("GET").arg(self.dialer.keys.home("stamp")).take();
         Ok(self.query::<Option<String>>(Tag::HOME, &get)?.unwrap_or_default())
+    }
+
+    /// The secret that workers share, which is `proposal` if there is none yet.
+    pub(super) fn agree_on_secret(&mut self, proposal: &str) -> Result<String, Fault> {
+        let mut agree = cmd("EVAL");
+        agree.arg(include_str!("lua/secret.lua")).arg(1).arg(self.dialer.keys.home("secret"));
+        self.query(Tag::HOME, agree.arg(proposal).arg(SECRET_LIFETIME))
     }
 
     pub(super) fn publish(&mut self, lines: &HashMap<String, Millis>) -> Result<(), Fault> {
@@ -166,12 +174,13 @@ impl Ledger for Admin {
         Ok(lines.into_iter().map(|(line, expires)| (line, expires as Millis)).collect())
     }
 
-    fn look(&mut self, plan: &Plan) -> Result<Outcome, Fault> {
+    fn look(&mut self, plan: &mut Plan) -> Result<Outcome, Fault> {
         let mut batch = Batch::default();
-        batch.add(plan, &Action::Look);
+        batch.add(plan, Action::Look);
         let command = batch.command(&self.dialer.keys, self.clock.supplied(), true);
-        let value: Value = self.query(Tag::of(&plan.charges[0].subject), &command)?;
-        Reply::new(&value)?.outcome(plan, &Action::Look)
+        let tag = plan.subjects().next().map_or(Tag::HOME, Tag::of);
+        let value: Value = self.query(tag, &command)?;
+        Reply::new(&value)?.outcome(plan)
     }
 
     fn record(&mut self, subject: Subject) -> Result<Record, Fault> {
@@ -181,7 +190,7 @@ impl Ledger for Admin {
     }
 
     fn clear_record(&mut self, subject: Subject) -> Result<(), Fault> {
-        self.delete(subject, [Part::Record].into_iter())
+        self.delete(subject, [Part::Record, Part::Profile].into_iter())
     }
 
     fn forget(&mut self, subject: Subject, counters: &[u64]) -> Result<(), Fault> {

@@ -43,7 +43,9 @@ impl Denials {
             (Some(ban), Some(watch), _) => {
                 (self.hasher.hash_one(watch.client), ban.until - outcome.now)
             }
-            (_, _, Some((_, wait))) => (self.key(plan), wait),
+            _ if plan.challenges(outcome, false) => (self.key(plan), SECOND),
+            // What is held may be given back at any moment.
+            (_, _, Some((charge, wait))) if charge.hold.is_none() => (self.key(plan), wait),
             _ => return,
         };
         let outcome = Outcome { ban_is_new: false, ..outcome.clone() };
@@ -93,9 +95,10 @@ impl Denials {
         for charge in &plan.charges {
             let counter = &charge.counter;
             let numbers = [counter.id, counter.limit.amount, counter.limit.capacity, charge.cost];
-            (charge.subject, numbers, charge.shadow).hash(&mut hasher);
+            (charge.subject, numbers, charge.shadow, charge.terms).hash(&mut hasher);
         }
         plan.watch.map(|watch| watch.client).hash(&mut hasher);
+        plan.scoring.as_ref().map(|s| (s.client, s.mark, s.challenge_at)).hash(&mut hasher);
         hasher.finish()
     }
 }

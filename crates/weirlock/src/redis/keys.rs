@@ -1,4 +1,4 @@
-//! The names of Redis keys: `wl1:<name>:{<tag>}:<subject>:<counter id, or "record">`.
+//! The names of Redis keys: `wl1:<name>:{<tag>}:<subject>:<counter id, "record" or "risk">`.
 //!
 //! The `1` is the version of the names and of the values. The tag spreads subjects over a cluster
 //! and keeps all of one subject's state in one slot. It comes first, and nothing before it can hold
@@ -61,6 +61,7 @@ impl Tag {
 pub(super) enum Part {
     Counter(u64),
     Record,
+    Profile,
 }
 
 #[derive(Debug, Clone)]
@@ -79,6 +80,7 @@ impl Keys {
         match part {
             Part::Counter(id) => write!(key, ":{id:012x}").expect("a Vec takes every write"),
             Part::Record => key.extend_from_slice(b":record"),
+            Part::Profile => key.extend_from_slice(b":risk"),
         }
     }
 
@@ -88,7 +90,7 @@ impl Keys {
         key
     }
 
-    /// A key that belongs to no subject: `manual`, `stamp` or `catalog`.
+    /// A key that belongs to no subject: `manual`, `stamp`, `catalog` or `secret`.
     pub(super) fn home(&self, what: &str) -> Vec<u8> {
         let mut key = Vec::new();
         self.write_tag(&mut key, Tag::HOME);

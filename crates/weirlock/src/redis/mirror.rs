@@ -1,5 +1,5 @@
 //! Copies manual bans from Redis to the host's table, where they hold through an outage, and this
-//! process's catalog lines the other way.
+//! process's catalog lines the other way. It also agrees on the secret for passes.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -33,6 +33,7 @@ pub(super) struct Mirror {
     /// The stamp at this process's last look.
     stamp: Option<String>,
     unpublished: HashMap<String, Millis>,
+    agreed_at: Option<Instant>,
 }
 
 impl Mirror {
@@ -43,17 +44,19 @@ impl Mirror {
             denials: Arc::clone(denials),
             stamp: None,
             unpublished: HashMap::new(),
+            agreed_at: None,
         }
     }
 
     pub(super) fn run(mut self, notes: &Receiver<Note>, tried: &AtomicBool) {
         let mut worked_at = Instant::now();
         loop {
-            match self.publish().and(self.copy_manual()) {
+            match self.publish().and(self.copy_manual()).and(self.agree_on_secret()) {
                 // Given a moment, the I/O thread reports an outage. These are faults it can't see.
                 Err(fault) if matches!(fault.cause, Cause::Permission | Cause::Table) => {
                     if worked_at.elapsed() > 2 * POLL && self.host.is_healthy() {
-                        let message = format!("manual bans or `weirlock why` can't work: {fault}");
+                        let message =
+                            format!("manual bans, passes or `weirlock why` can't work: {fault}");
                         self.host.events.warn_once(message);
                     }
                 }
@@ -77,6 +80,16 @@ impl Mirror {
             self.unpublished.clear();
             // Lets notes gather, should there be a new one for every request.
             std::thread::sleep(Duration::from_millis(20));
+        }
+        Ok(())
+    }
+
+    fn agree_on_secret(&mut self) -> Result<(), Fault> {
+        let secret = &self.host.secret;
+        if secret.is_wanted.load(Relaxed) && self.agreed_at.is_none_or(|at| at.elapsed() > 4 * POLL)
+        {
+            secret.value.store(Some(self.admin.agree_on_secret(&secret.proposal())?.into()));
+            self.agreed_at = Some(Instant::now());
         }
         Ok(())
     }

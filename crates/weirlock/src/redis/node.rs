@@ -164,7 +164,7 @@ impl Node {
         let mut keys = 0;
         let fitting = queue.iter().take_while(|call| {
             let had_room = keys < MOST_KEYS_IN_A_TRIP;
-            keys += call.plan.charges.len() + 1;
+            keys += call.plan.charges.len() + 1 + usize::from(call.plan.scoring.is_some());
             had_room
         });
         let count = fitting.count();
@@ -282,7 +282,7 @@ fn encode(calls: &[Call], with_source: bool, router: &Router) -> (Pipeline, Vec<
             pipeline.cmd("ASKING");
         }
         let mut batch = Batch::default();
-        calls.iter().for_each(|call| batch.add(&call.plan, &call.action));
+        calls.iter().for_each(|call| batch.add(&call.plan, call.action));
         scripts.push((pipeline.len(), calls.len()));
         pipeline.add_command(batch.command(
             &router.dialer.keys,
@@ -295,9 +295,9 @@ fn encode(calls: &[Call], with_source: bool, router: &Router) -> (Pipeline, Vec<
 
 fn answer(calls: impl Iterator<Item = Call>, value: &Value) {
     let mut reply = Reply::new(value);
-    for call in calls {
+    for mut call in calls {
         let reply = reply.as_mut().map_err(|fault| fault.clone());
-        let outcome = reply.and_then(|reply| reply.outcome(&call.plan, &call.action));
+        let outcome = reply.and_then(|reply| reply.outcome(&mut call.plan));
         call.finish(outcome);
     }
 }

@@ -6,18 +6,20 @@
 //! |---|---|
 //! | `ARGV[1]` | the time, if a test supplies it |
 //! | `ARGV[2]` | each limit: `B` algorithm, `B` months, `N` counter id, amount, capacity, period |
-//! | `ARGV[3]` | each plan: `B` action, `H` charges, `H` record's key or 0, its charges, its watch |
-//! | a charge | `H` key, `H` limit, `N` cost, then `B` kind or, in a refund, `N` time of the charge |
+//! | `ARGV[3]` | each plan: `B` action, `H` charges, `H` record's key, `H` profile's key (0 if none), then its scoring, charges and watch |
+//! | a scoring | `B` tighten at, challenge at, enforced, has a mark, its signal, its points, two of the novelty, steps; for each step `B` when, `B` tally, `H` units |
+//! | a charge | `H` key, `H` limit, `N` cost, `B` kind, `B` tightens, `B` terms, `N` the terms' time |
 //! | a watch | five `N` of the ladder, `B` 1 if five `N` of an unreported refusal follow |
-//! | the reply | `N` time; for each plan, four `N` of each usage, then `B` ban's state and four `N` |
+//! | the reply | `N` time; for each plan, any risk, four `N` of each usage, then `B` ban's state and four `N` |
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use redis::{Cmd, Script, Value};
 use weirlock_core::ban::{Ban, Ladder, Record, Refusal, Strikes, Wait};
+use weirlock_core::risk::{Novelty, Risk, Scoring};
 use weirlock_core::time::Millis;
-use weirlock_core::{Charge, Counter, Limit, OnStoreError, Outcome, Plan, Subject, Usage, Watch};
+use weirlock_core::{Charge, Counter, Limit, Outcome, Plan, Subject, Terms, Usage, Watch};
 
 use super::keys::{Keys, Part, Tag};
 use crate::fault::{Cause, Fault};
@@ -29,19 +31,18 @@ const SOURCE: &str = concat!(
     include_str!("lua/sliding_log.lua"),
     include_str!("lua/sliding_window.lua"),
     include_str!("lua/strikes.lua"),
+    include_str!("lua/risk.lua"),
     include_str!("lua/state.lua"),
     include_str!("lua/decide.lua"),
 );
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
 
 /// What the script does with a plan.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Action {
     Decide,
     /// Reports usage, and charges nothing.
     Look,
-    /// Gives back the charges, which were made at these times.
-    Refund(Vec<Millis>),
 }
 
 /// One call of the script.
@@ -49,31 +50,34 @@ pub(super) enum Action {
 pub(super) struct Batch<'a> {
     keys: Vec<(&'a Subject, Part)>,
     key_indexes: HashMap<(&'a Subject, Part), u16>,
-    limits: Vec<(u64, &'a Limit)>,
+    limits: Vec<(u64, Limit)>,
     plans: Vec<u8>,
 }
 
 impl<'a> Batch<'a> {
-    pub(super) fn add(&mut self, plan: &'a Plan, action: &Action) {
+    pub(super) fn add(&mut self, plan: &'a Plan, action: Action) {
         let record = plan.watch.as_ref().map_or(0, |watch| self.key(&watch.client, Part::Record));
-        self.plans.push(match action {
-            Action::Decide => 0,
-            Action::Look => 1,
-            Action::Refund(_) => 2,
-        });
-        self.plans.extend([plan.charges.len() as u16, record].map(u16::to_le_bytes).as_flattened());
-        for (index, charge) in plan.charges.iter().enumerate() {
-            let indexes = [
-                self.key(&charge.subject, Part::Counter(charge.counter.id)),
-                self.limit(&charge.counter),
-            ];
+        let profile = plan.scoring.as_ref().map_or(0, |s| self.key(&s.client, Part::Profile));
+        let header = [plan.charges.len() as u16, record, profile];
+        self.plans.push(action as u8);
+        self.plans.extend(header.map(u16::to_le_bytes).as_flattened());
+        if let Some(scoring) = &plan.scoring {
+            put_scoring(&mut self.plans, scoring);
+        }
+        for charge in &plan.charges {
+            let key = self.key(&charge.subject, Part::Counter(charge.counter.id));
+            let indexes = [key, self.limit(charge)];
+            let kind = if charge.shadow { 1 } else { 2 * u8::from(charge.strikes) };
+            let (terms, time) = match charge.terms {
+                Terms::Within(patience) => (0, patience),
+                Terms::Regardless => (1, 0),
+                Terms::Refund(at) => (2, at),
+                Terms::Renewal(at) => (3, at),
+            };
             self.plans.extend(indexes.map(u16::to_le_bytes).as_flattened());
             put(&mut self.plans, [charge.cost]);
-            match action {
-                Action::Refund(times) => put(&mut self.plans, [times[index]]),
-                _ if charge.shadow => self.plans.push(1),
-                _ => self.plans.push(if charge.strikes { 2 } else { 0 }),
-            }
+            self.plans.extend([kind, charge.tightens.into(), terms]);
+            put(&mut self.plans, [time]);
         }
         if let Some(Watch { ladder, unreported, .. }) = plan.watch {
             let Ladder { strikes, within, base, max, forget } = ladder;
@@ -116,13 +120,26 @@ impl<'a> Batch<'a> {
         })
     }
 
-    fn limit(&mut self, counter: &'a Counter) -> u16 {
-        let limit = (counter.id, &counter.limit);
+    fn limit(&mut self, charge: &Charge) -> u16 {
+        let limit = (charge.counter.id, charge.limit());
         let index = self.limits.iter().position(|known| *known == limit).unwrap_or_else(|| {
             self.limits.push(limit);
             self.limits.len() - 1
         });
         index as u16 + 1
+    }
+}
+
+fn put_scoring(bytes: &mut Vec<u8>, scoring: &Scoring) {
+    let Scoring { mark, novelty, steps, tighten_at, challenge_at, shadow, .. } = scoring;
+    let (has_mark, mark) = (mark.is_some(), mark.unwrap_or_default());
+    bytes.extend([*tighten_at, *challenge_at, (!shadow).into(), has_mark.into()]);
+    bytes.extend([mark.signal, mark.points]);
+    bytes.extend(novelty.map_or([0; 2], |Novelty(print)| print));
+    bytes.push(steps.len() as u8);
+    for step in steps {
+        bytes.extend([step.when as u8, step.tally as u8 + 1]);
+        bytes.extend(step.units.to_le_bytes());
     }
 }
 
@@ -154,12 +171,15 @@ impl<'a> Reply<'a> {
         Ok(Self { now, bytes })
     }
 
-    pub(super) fn outcome(&mut self, plan: &Plan, action: &Action) -> Result<Outcome, Fault> {
+    /// The outcome of the next plan, which it leaves tightened.
+    pub(super) fn outcome(&mut self, plan: &mut Plan) -> Result<Outcome, Fault> {
         let mut outcome = Outcome { now: self.now, ..Outcome::default() };
-        if matches!(action, Action::Refund(_)) {
-            return Ok(outcome);
-        }
         let bytes = &mut self.bytes;
+        if plan.scoring.is_some() {
+            let (risk, rest) = bytes.split_first_chunk().ok_or_else(unreadable)?;
+            (outcome.risk, *bytes) = (Risk::decode(risk), rest);
+            plan.tighten(&outcome.risk);
+        }
         for _ in &plan.charges {
             let [used, extra, stamp, expires] = take(bytes, [6; 4]).ok_or_else(unreadable)?;
             outcome.usages.push(Usage { used, extra, stamp, expires });
@@ -197,16 +217,9 @@ pub(super) fn probe(keys: &Keys, tag: Tag) -> Cmd {
     let limits = "10000/ms; 10000/ms sliding-log".parse::<weirlock_core::Limits>();
     let limits =
         limits.and_then(|limits| limits.resolve(Default::default())).expect("they are valid");
-    let charges = Counter::list(&"probe".into(), "", &limits).into_iter().map(|counter| Charge {
-        subject,
-        counter,
-        cost: 1,
-        shadow: false,
-        strikes: false,
-        on_store_error: OnStoreError::Allow,
-    });
-    let plan = Plan { charges: charges.collect(), watch: None };
+    let counters = Counter::list(&"probe".into(), "", &limits);
+    let plan: Plan = counters.iter().map(|counter| Charge::new(subject, counter, 1)).collect();
     let mut batch = Batch::default();
-    batch.add(&plan, &Action::Decide);
+    batch.add(&plan, Action::Decide);
     batch.command(keys, None, true)
 }

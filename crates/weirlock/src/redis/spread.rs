@@ -16,24 +16,23 @@ use super::router::Router;
 use super::script::Action;
 use crate::fault::Fault;
 
-fn subjects(plan: &Plan) -> impl Iterator<Item = &Subject> {
-    plan.watch.iter().map(|watch| &watch.client).chain(plan.charges.iter().map(|c| &c.subject))
-}
-
 /// The tag of all the plan's subjects, if they have just one.
 pub(super) fn only_tag(plan: &Plan) -> Option<Tag> {
-    let mut tags = subjects(plan).map(Tag::of);
+    let mut tags = plan.subjects().map(Tag::of);
     let first = tags.next().unwrap_or(Tag::HOME);
     tags.all(|tag| tag == first).then_some(first)
 }
 
-/// The watched client comes first, so that a banned one charges nobody.
+/// The watched client comes first and the scored one next, so that a banned or challenged one
+/// charges nobody else.
 fn split(plan: &Plan) -> Vec<(Tag, Plan)> {
-    let mut subjects: Vec<_> = subjects(plan).collect();
+    let mut subjects: Vec<_> = plan.subjects().collect();
     let client = plan.watch.map(|watch| watch.client);
+    let scored = plan.scoring.as_ref().map(|scoring| scoring.client);
     subjects.sort_by_key(|&subject| {
         (
             Some(*subject) != client,
+            Some(*subject) != scored,
             *subject == Subject::global(),
             !subject.as_str().starts_with("ip:"),
         )
@@ -43,36 +42,39 @@ fn split(plan: &Plan) -> Vec<(Tag, Plan)> {
         if parts.iter().all(|&(known, _)| known != tag) {
             let charges = plan.charges.iter().filter(|charge| Tag::of(&charge.subject) == tag);
             let watch = plan.watch.filter(|_| parts.is_empty());
-            parts.push((tag, Plan { charges: charges.cloned().collect(), watch }));
+            let scoring = plan.scoring.clone().filter(|scoring| Tag::of(&scoring.client) == tag);
+            parts.push((tag, Plan { watch, scoring, ..charges.cloned().collect() }));
         }
     }
     parts
 }
 
-pub(super) async fn decide(router: Rc<Router>, plan: Plan, deadline: Instant, answer: Answer) {
+pub(super) async fn decide(router: Rc<Router>, mut plan: Plan, deadline: Instant, answer: Answer) {
     let mut done = Vec::new();
     let mut result = run(&router, &plan, deadline, &mut done).await.map(|()| join(&plan, &done));
+    if let Ok(whole) = &result {
+        plan.tighten(&whole.risk);
+    }
 
     // Tidying up gets a deadline of its own, and nobody waits for it.
     let later = Instant::now() + router.dialer.timeout;
     let tidy =
-        |tag, part, action| router.send(Call::new(part, action, tag, later, Box::new(|_, _| {})));
+        |tag, part| router.send(Call::new(part, Action::Decide, tag, later, Box::new(|_, _| {})));
     for step in done.iter().filter(|step| step.action == Action::Decide) {
         let stands = |made: &Charge| {
-            let is_due = |whole| plan.due(whole).any(|(due, _)| is_same(due, made));
+            let is_due = |whole| plan.due(whole).any(|(due, _)| due.is_same_as(made));
             result.as_ref().is_ok_and(is_due)
         };
         let undone = step.part.due(&step.outcome).filter(|(charge, _)| !stands(charge));
-        let (charges, times): (_, Vec<_>) = undone
-            .map(|(charge, usage)| (charge.clone(), usage.stamp.max(step.outcome.now)))
-            .unzip();
-        if !times.is_empty() {
-            tidy(step.tag, Plan { charges, watch: None }, Action::Refund(times));
+        let refunds: Plan = undone
+            .map(|(charge, usage)| charge.settlement(usage.stamp.max(step.outcome.now), 0))
+            .collect();
+        if !refunds.is_empty() {
+            tidy(step.tag, refunds);
         }
     }
     // The client's own part knows nothing of a refusal elsewhere.
     if let (Ok(whole), Some(watch), Some(own)) = (&mut result, plan.watch, done.first())
-        && whole.ban.is_none()
         && own.part.obstacle(&own.outcome, false).is_none()
         && let unreported @ Some(_) = plan.refusal(whole)
     {
@@ -100,13 +102,13 @@ async fn run(
 ) -> Result<(), Fault> {
     let mut action = Action::Decide;
     for (tag, part) in split(plan) {
-        let (part, outcome) = match ask(router, tag, part, action.clone(), deadline).await {
+        let (part, outcome) = match ask(router, tag, part, action, deadline).await {
             Ok(answered) => answered,
             Err(_) if action == Action::Look => continue,
             Err(fault) => return Err(fault),
         };
-        let refuses = outcome.ban.is_some() || part.obstacle(&outcome, false).is_some();
-        done.push(Step { tag, part, action: action.clone(), outcome });
+        let refuses = part.is_stopped(&outcome) || part.obstacle(&outcome, false).is_some();
+        done.push(Step { tag, part, action, outcome });
         if refuses {
             action = Action::Look;
         }
@@ -137,14 +139,12 @@ fn join(plan: &Plan, done: &[Step]) -> Outcome {
     let usage = |charge: &Charge| {
         let found = done.iter().find_map(|step| {
             let (_, usage) =
-                step.part.with(&step.outcome).find(|(made, _)| is_same(made, charge))?;
+                step.part.with(&step.outcome).find(|(made, _)| made.is_same_as(charge))?;
             Some(charge.counter.limit.retime(usage, step.outcome.now, first.now))
         });
         found.unwrap_or_else(|| charge.counter.limit.age(Usage::default(), first.now))
     };
-    Outcome { usages: plan.charges.iter().map(usage).collect(), ..first.clone() }
-}
-
-fn is_same(a: &Charge, b: &Charge) -> bool {
-    (a.counter.id, a.subject) == (b.counter.id, b.subject)
+    let scored = done.iter().find(|step| step.part.scoring.is_some());
+    let risk = scored.map(|step| step.outcome.risk).unwrap_or_default();
+    Outcome { usages: plan.charges.iter().map(usage).collect(), risk, ..first.clone() }
 }

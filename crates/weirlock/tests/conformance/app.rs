@@ -4,10 +4,11 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use tempfile::TempDir;
-use weirlock::door::Clock;
+use weirlock::door::{Clock, Visit};
 use weirlock::{Decision, Shield};
+use weirlock_core::bots::Routing;
 use weirlock_core::time::{Millis, SECOND};
-use weirlock_core::{Caller, HeaderValue, Peer, Request};
+use weirlock_core::{Caller, HeaderValue, Peer, Request, Rule, Subject};
 
 /// 2027-01-15 00:00:00 UTC.
 pub(crate) const START: Millis = 1_799_971_200_000;
@@ -28,9 +29,13 @@ pub(crate) struct Call<'a> {
     pub(crate) path: &'a str,
     pub(crate) from: &'a str,
     pub(crate) caller: Option<&'a Caller>,
+    pub(crate) agent: &'a str,
+    /// What the app answers.
+    pub(crate) status: u16,
 }
 
-pub(crate) const GET: Call<'_> = Call { method: "GET", path: "/", from: ADDRESS, caller: None };
+pub(crate) const GET: Call<'_> =
+    Call { method: "GET", path: "/", from: ADDRESS, caller: None, agent: "curl/8", status: 200 };
 
 impl Request for Call<'_> {
     fn method(&self) -> &str {
@@ -51,7 +56,11 @@ impl Request for Call<'_> {
 
     /// Every OPTIONS is a preflight.
     fn header(&self, name: &str) -> Option<HeaderValue> {
-        ["origin", "access-control-request-method"].contains(&name).then(HeaderValue::new)
+        match name {
+            "user-agent" => Some(self.agent.as_bytes().into()),
+            "origin" | "access-control-request-method" => Some(HeaderValue::new()),
+            _ => None,
+        }
     }
 }
 
@@ -88,10 +97,29 @@ impl App {
         self.clock.set(Some(self.clock.now() + time));
     }
 
-    pub(crate) fn send(&self, call: Call<'_>) -> Decision {
+    /// Starts a request, on a route with these `rules` of its own.
+    pub(crate) fn open(&self, call: Call<'_>, rules: &[Rule]) -> (Visit, Decision) {
         let mut visit = self.shield.visit(&call);
-        let decision = self.shield.wait(self.shield.begin(&mut visit, call.caller, [].into_iter()));
+        let decision = self.shield.wait(self.shield.begin(&mut visit, call.caller, rules.iter()));
         assert!(!decision.degraded, "{:?}", self.shield.health());
+        (visit, decision)
+    }
+
+    /// Reports reach each server in order, so a decision about everyone ends after one about logins.
+    pub(crate) fn answer(&self, visit: &mut Visit, decision: &Decision, status: u16) {
+        self.shield.answered(visit, decision, status, Routing::Unknown);
+        if visit.policy().bots.as_ref().is_some_and(|bots| !bots.surges.is_empty()) {
+            let everyone =
+                weirlock_core::Visit::outside_http(self.shield.policy(), Subject::global(), 0);
+            let rules = [Rule::new("sync", "1/second").unwrap()];
+            self.shield.wait(self.shield.begin(&mut everyone.into(), None, rules.iter()));
+        }
+    }
+
+    pub(crate) fn send(&self, call: Call<'_>) -> Decision {
+        let (mut visit, decision) = self.open(call, &[]);
+        self.answer(&mut visit, &decision, if decision.is_allowed() { call.status } else { 429 });
+        visit.close();
         decision
     }
 

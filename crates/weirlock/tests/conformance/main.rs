@@ -2,9 +2,11 @@
 
 mod app;
 mod bans;
+mod costs;
 mod counting;
 mod operator;
 mod rig;
+mod risk;
 mod rules;
 
 macro_rules! suite {
@@ -62,6 +64,28 @@ suite! {
         an_automatic_ban_spares_verified_callers_at_the_address,
         a_caller_who_hammers_an_address_limit_is_the_one_banned,
         a_ban_survives_a_change_of_policy,
+    ],
+    costs: [
+        a_listed_status_is_refunded,
+        a_reservation_is_charged_first_and_settled_once,
+        what_is_spent_is_settled_at_the_end,
+        going_over_delays_later_requests,
+        a_refund_frees_nothing_in_the_next_window,
+        slots_are_held_until_released,
+        a_lease_is_renewed_and_else_lapses,
+        a_refusal_holds_no_slot,
+        a_spike_waits_in_line,
+    ],
+    risk: [
+        a_scanner_is_tightened_then_challenged_and_never_banned,
+        waiting_out_a_challenge_gets_in,
+        tightening_leaves_one_request,
+        callers_are_scored_only_on_request,
+        shadow_mode_scores_and_does_nothing,
+        failures_count_by_their_share_of_logins,
+        a_surge_gates_the_route_until_it_is_over,
+        an_address_that_guesses_keys_is_barred_before_it_is_identified,
+        the_guard_counts_failures_and_spares_the_owner,
     ],
     operator: [
         a_manual_ban_binds_everyone_in_its_range,

@@ -26,3 +26,12 @@ pub(crate) fn fresh_name() -> String {
     static COUNT: AtomicU32 = AtomicU32::new(0);
     format!("test-{}", COUNT.fetch_add(1, Ordering::Relaxed))
 }
+
+#[allow(dead_code, reason = "the property tests share this file")]
+pub(crate) fn wait_until(mut condition: impl FnMut() -> bool) {
+    let deadline = std::time::Instant::now() + std::time::Duration::from_secs(30);
+    while !condition() {
+        assert!(std::time::Instant::now() < deadline, "still waiting");
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+}

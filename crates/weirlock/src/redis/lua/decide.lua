@@ -1,8 +1,9 @@
 -- Carries out each plan in turn: the twin of `plan.rs`.
 
 local ALGORITHMS = { token_bucket, fixed_window, sliding_log, sliding_window }
-local DECIDE, REFUND = 0, 2 -- and 1 only looks
-local SHADOW, STRIKES = 1, 2 -- a charge is one of these, or neither
+local DECIDE = 0 -- and 1 only looks
+local SHADOW, STRIKES = 1, 2 -- a charge is one of these kinds, or neither
+local WITHIN, REFUND = 0, 2 -- of the terms, 1 is regardless and 3 a renewal
 local NOT_BANNED, BANNED, NEWLY_BANNED = '\0', 1, 2
 local FIVE_NUMBERS, FIVE_NUMBERS_BYTES = '<I6I6I6I6I6', 30
 
@@ -26,12 +27,8 @@ local reply = { pack('<I6', now) }
 local function refusal_among(charges)
   local obstacle, latest = nil, 0
   for _, charge in ipairs(charges) do
-    local limit, cost = charge.limit, charge.cost
-    if not charge.fits and charge.kind ~= SHADOW then
-      local fits_at = cost > limit.capacity and NEVER or limit.algorithm.fits_at(limit, charge.usage, cost)
-      if fits_at >= latest then
-        obstacle, latest = charge, fits_at
-      end
+    if charge.fits_at and charge.kind ~= SHADOW and charge.fits_at >= latest then
+      obstacle, latest = charge, charge.fits_at
     end
   end
   if obstacle.kind == STRIKES and latest < NEVER then
@@ -75,24 +72,55 @@ local function judge(key, refusing)
   return ban
 end
 
-local function decide(action, count, record_key)
+-- Reads a charge and its usage. It has a `fits_at` if it can't be made now.
+local function next_charge(excess)
+  local key, limit, cost, kind, tightens, terms, time
+  key, limit, cost, kind, tightens, terms, time, position = unpack_from('<HHI6BBBI6', plans, position)
+  limit = limits[limit]
+  if excess >= 0 and tightens == 1 then
+    limit = tightened(limit, cost, excess)
+  end
+  if terms >= REFUND then
+    make_refund(key, limit, cost, time)
+  end
+
+  local usage, fits_at = usage_at(key, limit, cost), nil
+  if terms == REFUND then
+    cost = 0
+  elseif terms ~= WITHIN then
+    cost = min(cost, max(limit.capacity - usage.load, 0))
+  elseif cost > limit.capacity then
+    fits_at = NEVER
+  elseif cost > 0 and usage.load + cost > limit.capacity then
+    fits_at = limit.algorithm.fits_at(limit, usage, cost) - time
+    fits_at = (time == 0 or fits_at > now) and fits_at or nil
+  end
+  return { key = key, limit = limit, cost = cost, kind = kind, usage = usage, fits_at = fits_at }
+end
+
+local function decide(action, count, record_key, profile_key)
+  local excess, challenged = -1, false
+  if profile_key > 0 then
+    local profile = profile_at(profile_key)
+    excess, challenged, position = score(profile, plans, position)
+    reply[#reply + 1] = pack_risk(profile)
+  end
+
   local charges, enforced_fit, shadow_fit = {}, true, true
   for index = 1, count do
-    local key, limit, cost, kind
-    key, limit, cost, kind, position = unpack_from('<HHI6B', plans, position)
-    limit = limits[limit]
-    local usage = usage_at(key, limit, cost)
-    local fits = cost == 0 or usage.load + cost <= limit.capacity
-    if kind == SHADOW then
-      shadow_fit = shadow_fit and fits
-    else
-      enforced_fit = enforced_fit and fits
+    local charge = next_charge(excess)
+    local usage = charge.usage
+    if charge.fits_at and charge.kind == SHADOW then
+      shadow_fit = false
+    elseif charge.fits_at then
+      enforced_fit = false
     end
-    charges[index] = { key = key, limit = limit, cost = cost, kind = kind, usage = usage, fits = fits }
+    charges[index] = charge
     reply[#reply + 1] = pack(USAGE, usage.used, usage.extra, usage.stamp, usage.expires)
   end
-  local banned = record_key > 0 and judge(record_key, not enforced_fit and charges)
-  if action == DECIDE and enforced_fit and not banned then
+
+  local banned = record_key > 0 and judge(record_key, not enforced_fit and not challenged and charges)
+  if action == DECIDE and enforced_fit and not banned and not challenged then
     for index = 1, count do
       local charge = charges[index]
       if charge.cost > 0 and (shadow_fit or charge.kind ~= SHADOW) then
@@ -102,23 +130,10 @@ local function decide(action, count, record_key)
   end
 end
 
-local function refund(count)
-  for _ = 1, count do
-    local key, limit, cost, at
-    key, limit, cost, at, position = unpack_from('<HHI6I6', plans, position)
-    make_refund(key, limits[limit], cost, at)
-  end
-end
-
 while position <= #plans do
-  local action, count, record_key
-  action, count, record_key, position = unpack_from('<BHH', plans, position)
-  if action == REFUND then
-    refund(count)
-  else
-    decide(action, count, record_key)
-  end
+  local action, count, record_key, profile_key
+  action, count, record_key, profile_key, position = unpack_from('<BHHH', plans, position)
+  decide(action, count, record_key, profile_key)
 end
-
 write_all()
 return table.concat(reply)

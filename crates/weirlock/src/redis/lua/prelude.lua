@@ -1,7 +1,8 @@
 -- Decides a batch of plans in one atomic step. `script.rs` joins the files and describes the wire.
 --
 -- Every number is a whole number below 2^53, so Lua's doubles hold it exactly, and each algorithm
--- repeats its namesake in `weirlock-core` to the digit. Nothing is written until all is decided.
+-- repeats its namesake in `weirlock-core` to the digit. Only a refund to a sliding log is written
+-- before all is decided.
 
 local pack, unpack_from, call = struct.pack, struct.unpack, redis.call
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max

@@ -1,7 +1,7 @@
 -- A sorted set with a member for each admitted unit, scored by its time.
 --
 -- A log in memory counts the entries that are `stored` and in the window, and those that this
--- batch has `added`, all at the time `newest`. `refunds` are left for the writing too.
+-- batch has `added`, all at the time `newest`.
 
 local MEMBER = '>I6I2' -- the time, and a number among the entries of that time
 
@@ -10,7 +10,7 @@ local function time_at(key, rank)
 end
 
 function sliding_log.open(key, limit)
-  local log = { key = key, period = limit.period, stored = 0, added = 0, refunds = {} }
+  local log = { key = key, period = limit.period, stored = 0, added = 0 }
   log.newest = time_at(key, -1) or 0
   if log.newest > now - limit.period then
     log.stored = call('ZCOUNT', key, now - limit.period + 1, '+inf')
@@ -38,7 +38,10 @@ function sliding_log.fits_at(limit, usage)
   return usage.extra + limit.period
 end
 
-local function add_entries(log)
+function sliding_log.write(log)
+  if log.added == 0 then
+    return
+  end
   local key, time = log.key, log.newest
   local first = call('ZCOUNT', key, time, time)
   local last = first + log.added - 1
@@ -60,15 +63,12 @@ local function add_entries(log)
   call('ZREMRANGEBYSCORE', key, '-inf', now - log.period)
 end
 
-function sliding_log.write(log)
-  if log.added > 0 then
-    add_entries(log)
-  end
-  for _, refund in ipairs(log.refunds) do
-    local through = call('ZCOUNT', log.key, '-inf', refund.at)
-    local count = min(refund.cost, call('ZCOUNT', log.key, refund.at, refund.at))
-    if count > 0 then
-      call('ZREMRANGEBYRANK', log.key, through - count, through - 1)
-    end
+-- Ranks must be right for this, so it writes at once. The log is to be opened anew afterwards.
+function sliding_log.remove(log, cost, at)
+  sliding_log.write(log)
+  local count = at > now - log.period and min(cost, call('ZCOUNT', log.key, at, at)) or 0
+  if count > 0 then
+    local through = call('ZCOUNT', log.key, '-inf', at)
+    call('ZREMRANGEBYRANK', log.key, through - count, through - 1)
   end
 end

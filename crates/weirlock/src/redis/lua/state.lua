@@ -6,7 +6,7 @@ local NOTHING = { used = 0, extra = 0, stamp = 0, expires = 0 }
 -- A sorted set reads as missing here.
 local values = call('MGET', unpack(KEYS))
 -- By index into KEYS. Usages are here once they have changed.
-local usages, logs, records = {}, {}, {}
+local usages, logs, records, profiles = {}, {}, {}, {}
 
 local function log_at(key, limit)
   logs[key] = logs[key] or sliding_log.open(KEYS[key], limit)
@@ -37,11 +37,15 @@ end
 
 local function make_refund(key, limit, cost, at)
   if limit.algorithm == sliding_log then
-    table.insert(log_at(key, limit).refunds, { cost = cost, at = at })
+    sliding_log.remove(log_at(key, limit), cost, at)
+    logs[key] = nil
   else
     local usage = usage_at(key, limit, cost)
+    local used, extra = usage.used, usage.extra
     limit.algorithm.refund(limit, usage, cost, at)
-    usages[key] = usage
+    if usage.used ~= used or usage.extra ~= extra then
+      usages[key] = usage
+    end
   end
 end
 
@@ -53,9 +57,14 @@ local function record_at(key, create)
   return records[key]
 end
 
+local function profile_at(key)
+  profiles[key] = profiles[key] or read_profile(values[key])
+  return profiles[key]
+end
+
 local function write_all()
   for index, key in ipairs(KEYS) do
-    local usage, record = usages[index], records[index]
+    local usage, record, profile = usages[index], records[index], profiles[index]
     if usage then
       local value = pack(USAGE, usage.used, usage.extra, usage.stamp, usage.expires)
       call('SET', key, value, 'PX', ttl(usage.expires))
@@ -63,6 +72,8 @@ local function write_all()
       sliding_log.write(logs[index])
     elseif record and record.changed then
       write_record(key, record)
+    elseif profile and profile.changed then
+      write_profile(key, profile)
     end
   end
 end

@@ -41,7 +41,7 @@ end
 -- Returns whether the refusal starts a ban.
 local function refused(record, refusal, ladder)
   local at, strikes = refusal.at, record.strikes
-  if at < record.ban.ends or not ignores_wait(record, refusal) then
+  if at < record.ban.ends or (refusal.count > 0 and not ignores_wait(record, refusal)) then
     return false
   elseif at >= strikes.ends then
     strikes.count, strikes.last, strikes.ends = 1, at, at + ladder.within

@@ -30,16 +30,19 @@ function token_bucket.fits_at(limit, usage, cost)
   return min(refilled_at(limit, usage, usage.used + cost - limit.capacity), usage.expires)
 end
 
--- What has refilled since may have been this charge's own tokens, so that much is kept.
 function token_bucket.refund(limit, usage, cost, at)
   local tokens, part = multiply_divide(max(usage.stamp - at, 0), limit.amount, limit.period)
-  if tokens >= cost then
+  if tokens >= cost or usage.used == 0 then
     return
   end
   local used, extra = usage.used - cost + tokens, usage.extra - part
   if extra < 0 then
     used, extra = used + 1, extra + limit.period
   end
-  usage.used, usage.extra = max(used, 0), extra
-  usage.expires = used > 0 and refilled_at(limit, usage, used) or 0
+  if used > 0 then
+    usage.used, usage.extra = used, extra
+    usage.expires = min(refilled_at(limit, usage, used), usage.expires)
+  else
+    usage.used, usage.extra, usage.expires = 0, 0, 0
+  end
 end

@@ -1,19 +1,21 @@
 //! From a request to a plan: who is it, and which rules apply.
 
-use std::borrow::Cow;
+mod charges;
+mod scoring;
+
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
 use smallvec::SmallVec;
 
+use self::charges::Draft;
+use crate::bots::{Sighting, Surge};
+use crate::challenge::GATE;
 use crate::manual::{Kind, Manual};
 use crate::route::Matches;
-use crate::text::quoted;
 use crate::time::Millis;
-use crate::{
-    By, Caller, Charge, Counter, Decision, Mode, Peer, Plan, Policy, Rule, Subject, Verdict, Watch,
-};
+use crate::{Caller, Charge, Decision, Mode, Peer, Plan, Policy, Rule, Subject, Verdict, Watch};
 
 /// What a door knows of a request before the app sees it.
 pub trait Request {
@@ -27,6 +29,15 @@ pub trait Request {
     fn peer(&self) -> Peer;
     /// All lines of the header with this lower-case name, joined by commas.
     fn header(&self, name: &str) -> Option<HeaderValue>;
+    /// Whether the door would know of this header, had it been sent. A log records only a few.
+    fn records(&self, _name: &str) -> bool {
+        true
+    }
+    /// The path within the app: without the root path, if it starts with that.
+    fn inner_path(&self) -> &str {
+        let inner = self.path().strip_prefix(self.root_path());
+        inner.filter(|p| p.is_empty() || p.starts_with('/')).unwrap_or(self.path())
+    }
 }
 
 /// A header's value. One address fits without an allocation.
@@ -40,6 +51,8 @@ pub struct Context<'a> {
     pub now: Millis,
     /// Hears of a caller who doesn't get the limit that was meant for them.
     pub warn: &'a dyn Fn(String),
+    /// Whether a login route is under attack.
+    pub is_surging: &'a dyn Fn(&Surge) -> bool,
 }
 
 /// What to do about a request.
@@ -54,7 +67,7 @@ pub enum Step {
 
 /// One request on its way through the policy.
 ///
-/// The order is `deny`, `exempt`, `allow`, bans, limits.
+/// The order is `deny`, `exempt`, `allow`, bans, challenge, limits.
 #[derive(Debug, Clone)]
 pub struct Visit {
     policy: Arc<Policy>,
@@ -62,7 +75,13 @@ pub struct Visit {
     address: Subject,
     /// The latest verified caller, else the address.
     client: Subject,
+    pass: Option<Subject>,
     standing: Standing,
+    sighting: Option<Sighting>,
+    /// Whose risk the first plan has added to.
+    scored: Option<Subject>,
+    is_planned: bool,
+    messages: Vec<Charge>,
     /// The policy's rules that match and have not been planned yet.
     matches: Matches,
     /// What earlier plans for this request have charged.
@@ -79,6 +98,10 @@ enum Standing {
     Exempt,
     Allowed,
     Preflight,
+    /// It is for the gate, which the app never sees.
+    Gate {
+        is_submission: bool,
+    },
     Ordinary,
 }
 
@@ -94,12 +117,13 @@ impl Visit {
         visit.unheeded = forwarded.and_then(|header| policy.proxies.unheeded(peer, &header));
 
         let full_path = request.path();
-        let inner = full_path.strip_prefix(request.root_path());
-        let path = inner.filter(|p| p.is_empty() || p.starts_with('/')).unwrap_or(full_path);
+        let path = request.inner_path();
         let denied = address.is_some_and(|address| policy.deny.contains(address));
         visit.shadow_verdict = denied.then_some(Verdict::Deny);
         visit.standing = if denied && policy.mode == Mode::Enforce {
             Standing::Denied
+        } else if path.starts_with(GATE) && !is_preflight(request) {
+            Standing::Gate { is_submission: method == "POST" }
         } else if address.is_some_and(|address| policy.allow.contains(address)) {
             Standing::Allowed
         } else if policy.exempt.match_plainly(method, path) {
@@ -111,6 +135,7 @@ impl Visit {
             if path.len() != full_path.len() {
                 policy.routes.match_any_reading(method, full_path, &mut visit.matches);
             }
+            visit.sighting = policy.bots.as_ref().map(|bots| bots.sight(request, path, address));
             Standing::Ordinary
         };
         visit
@@ -127,7 +152,12 @@ impl Visit {
             addresses,
             address,
             client: address,
+            pass: None,
             standing: Standing::Ordinary,
+            sighting: None,
+            scored: None,
+            is_planned: false,
+            messages: Vec::new(),
             matches: Matches::new(),
             charged: SmallVec::new(),
             shadow_verdict: None,
@@ -146,6 +176,23 @@ impl Visit {
         self.address
     }
 
+    /// Whether the request is for the gate, and not for the app.
+    pub fn is_for_gate(&self) -> bool {
+        matches!(self.standing, Standing::Gate { .. })
+    }
+
+    /// Whether the policy or an operator has exempted the address from every limit.
+    pub fn is_allowed(&self, context: &Context<'_>) -> bool {
+        let allows =
+            |m: &Manual| m.find(Kind::Allow, self.addresses, self.address, context.now).is_some();
+        self.standing == Standing::Allowed || context.manual.is_some_and(allows)
+    }
+
+    /// What each of a WebSocket's messages is charged, under the rules that have been planned.
+    pub fn messages(&self) -> &[Charge] {
+        &self.messages
+    }
+
     /// The client that the peer named in vain, if it looks like a proxy that isn't trusted.
     pub fn unheeded_client(&self) -> Option<IpAddr> {
         self.unheeded
@@ -162,7 +209,9 @@ impl Visit {
         match self.standing {
             Standing::Ordinary => !context.manual.is_some_and(bans_whoever_calls),
             Standing::Exempt => has_rules,
-            Standing::Denied | Standing::Allowed | Standing::Preflight => false,
+            Standing::Denied | Standing::Allowed | Standing::Preflight | Standing::Gate { .. } => {
+                false
+            }
         }
     }
 
@@ -171,7 +220,7 @@ impl Visit {
         match self.standing {
             Standing::Denied | Standing::Allowed => true,
             Standing::Exempt => !has_rules,
-            Standing::Preflight | Standing::Ordinary => false,
+            Standing::Preflight | Standing::Gate { .. } | Standing::Ordinary => false,
         }
     }
 
@@ -190,20 +239,39 @@ impl Visit {
         if let Some(decision) = self.screen(client, rules.len() > 0, context) {
             return Step::Decided(decision);
         }
-        let mut plan = Plan::default();
+        let mut draft = Draft::default();
         if self.standing == Standing::Preflight {
-            self.add(&mut plan, &self.policy.preflight, None, context);
+            self.add(&mut draft, &self.policy.preflight, None, context);
+        } else if let Standing::Gate { is_submission } = self.standing {
+            if is_submission {
+                self.add(&mut draft, &self.policy.submissions, None, context);
+            }
         } else {
             let matching = self.matches.iter().map(|&index| &self.policy.rules[index]);
-            matching.for_each(|rule| self.add(&mut plan, rule, caller, context));
-            rules.for_each(|rule| self.add(&mut plan, rule, caller, context));
+            matching.for_each(|rule| self.add(&mut draft, rule, caller, context));
+            rules.for_each(|rule| self.add(&mut draft, rule, caller, context));
         }
+        if !std::mem::replace(&mut self.is_planned, true) && self.sighting.is_some() {
+            self.scored = self.score(&mut draft, caller, context);
+            // A wrong credential has been counted now.
+            self.sighting.iter_mut().for_each(|sighting| sighting.failed = None);
+        }
+        self.apply_risk(&mut draft);
         self.matches.clear();
+        self.messages.append(&mut draft.messages);
+
+        let mut plan = draft.plan;
         self.charged.extend(plan.charges.iter().map(|c| (c.counter.id, c.subject)));
         let enforced = self.policy.mode == Mode::Enforce || plan.charges.iter().any(|c| !c.shadow);
         let ladder = self.policy.ban.filter(|_| enforced);
         plan.watch = ladder.map(|ladder| Watch { client, ladder, unreported: None });
-        if plan.is_empty() { Step::Decided(Decision::default()) } else { Step::Ask(plan) }
+        match plan {
+            _ if !plan.is_empty() => Step::Ask(plan),
+            Plan { lacks_pass: true, .. } => {
+                Step::Decided(Decision::refusal(Verdict::Challenge, None))
+            }
+            _ => Step::Decided(Decision::default()),
+        }
     }
 
     /// Takes the refusal by a list that shadow mode held back, if there was one.
@@ -235,73 +303,17 @@ impl Visit {
         }
         Some(Decision::refusal(Verdict::Ban, ban.until.map(|until| until - now)))
     }
-
-    fn add(&self, plan: &mut Plan, rule: &Rule, caller: Option<&Caller>, context: &Context<'_>) {
-        let subject = match rule.by {
-            By::Caller => caller.map_or(self.address, Caller::subject),
-            By::Ip => self.address,
-            By::Global => Subject::global(),
-        };
-        let shadow = rule.is_shadow(self.policy.mode);
-        for counter in counters(rule, caller, context).iter() {
-            let charge = Charge {
-                subject,
-                counter: Arc::clone(counter),
-                cost: self.cost.unwrap_or(rule.cost),
-                shadow,
-                strikes: self.cost.is_none() && !shadow && !rule.shared && rule.by != By::Global,
-                on_store_error: rule.on_store_error.unwrap_or(self.policy.on_store_error),
-            };
-            // Rules that share a name share their counts: the strictest of them is charged.
-            let key = |charge: &Charge| (charge.counter.id, charge.subject);
-            let laxity = |c: &Charge| (c.shadow, c.counter.limit.capacity, c.counter.limit.amount);
-            match plan.charges.iter_mut().find(|other| key(other) == key(&charge)) {
-                Some(other) => {
-                    let cost = other.cost.max(charge.cost);
-                    if laxity(&charge) < laxity(other) {
-                        *other = charge;
-                    }
-                    other.cost = cost;
-                }
-                None if !self.charged.contains(&key(&charge)) => plan.charges.push(charge),
-                _ => {}
-            }
-        }
-    }
 }
 
 /// A browser's preflight has no body and no credentials. Anything else that looks like one is
 /// counted, as a route that takes every method would do its work for it.
 fn is_preflight(request: &impl Request) -> bool {
     let has = |name| request.header(name).is_some();
+    let may_have = |name| !request.records(name) || has(name);
     request.method() == "OPTIONS"
-        && has("origin")
-        && has("access-control-request-method")
+        && may_have("origin")
+        && may_have("access-control-request-method")
         && !has("authorization")
         && !has("transfer-encoding")
         && request.header("content-length").is_none_or(|length| length[..] == *b"0")
-}
-
-/// The caller's own limits for `rule`, else their tier's.
-fn counters<'a>(
-    rule: &'a Rule,
-    caller: Option<&Caller>,
-    context: &Context<'_>,
-) -> Cow<'a, [Arc<Counter>]> {
-    let warn = |what: String| (context.warn)(format!("rule {}: {what}", quoted(&rule.name)));
-    match caller
-        .and_then(|c| Some((c.subject(), c.own_limits(&rule.name)?.resolve(rule.algorithm))))
-    {
-        Some((_, Ok(limits))) => return Counter::list(&rule.name, "own", &limits).into(),
-        Some((subject, Err(mistake))) => {
-            warn(format!("{subject} keeps their tier's limit: {mistake}"))
-        }
-        None => {}
-    }
-    let (tier, stands_in) = rule.tier(caller);
-    if stands_in {
-        let wanted = quoted(caller.and_then(Caller::tier).unwrap_or("default"));
-        warn(format!(r#"it has no limit for the tier {wanted}, so "anonymous" applies: add one"#));
-    }
-    tier.counters.as_slice().into()
 }

@@ -1,0 +1,191 @@
+//! What a client says that it is, and whether the rest of its request agrees.
+
+use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use regex::RegexSet;
+
+use super::Crawler;
+use crate::Request;
+use crate::risk::Signal;
+
+/// Browsers stay well below this, even inside apps.
+const LONGEST_AGENT: usize = 1024;
+/// Every Chrome and Firefox since this version is known to send `Accept-Language`.
+const MODERN: u32 = 90;
+const REMEMBERED: usize = 1024;
+
+/// A kind of bot that says what it is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Category {
+    Scanner,
+    Search,
+    AiCrawler,
+    FeedReader,
+    Monitor,
+    HttpLibrary,
+    LinkPreview,
+    Seo,
+}
+
+impl Category {
+    /// Each one's key in the policy, and its tags in the crawler-user-agents format.
+    pub(crate) const NAMES: [(Self, &str, &[&str]); 8] = [
+        (Self::Scanner, "scanner", &["scanner"]),
+        (Self::Search, "search", &["search-engine"]),
+        (Self::AiCrawler, "ai_crawler", &["ai-crawler", "ai-fetcher"]),
+        (Self::FeedReader, "feed_reader", &["feed-reader"]),
+        (Self::Monitor, "monitor", &["monitoring"]),
+        (Self::HttpLibrary, "http_library", &["http-library"]),
+        (Self::LinkPreview, "link_preview", &["social-preview"]),
+        (Self::Seo, "seo", &["seo"]),
+    ];
+
+    pub(super) fn tagged(tag: &str) -> Option<Self> {
+        let has_tag = |tags: &[&str]| tags.iter().any(|known| known.eq_ignore_ascii_case(tag));
+        Self::NAMES.iter().find(|(.., tags)| has_tag(tags)).map(|&(category, ..)| category)
+    }
+}
+
+/// What is made of a request's headers.
+#[derive(Debug, Default)]
+pub(super) struct Claim {
+    pub(super) signal: Option<Signal>,
+    pub(super) category: Option<Category>,
+    pub(super) is_verified: bool,
+}
+
+/// What a `User-Agent` says by itself.
+#[derive(Debug, Clone, Copy, Default)]
+struct Reading {
+    /// An index into [`Category::NAMES`], from 1.
+    category: u8,
+    /// An index into the crawlers, from 1.
+    crawler: u8,
+    browser: u8,
+}
+
+const JUNK: u8 = 1;
+const MODERN_CHROME: u8 = 2;
+const MODERN_FIREFOX: u8 = 3;
+
+/// The known bots.
+#[derive(Debug)]
+pub(crate) struct Agents {
+    /// The policy's own patterns, which beat the built-in list.
+    patterns: RegexSet,
+    categories: Vec<Category>,
+    crawlers: Vec<Crawler>,
+    /// Most requests repeat a few agents. Each word is 40 bits of one's hash, and its reading.
+    remembered: Box<[AtomicU64]>,
+    hasher: RandomState,
+}
+
+impl Agents {
+    pub(crate) fn new(
+        patterns: Vec<(String, Category)>,
+        crawlers: Vec<Crawler>,
+    ) -> Result<Self, regex::Error> {
+        // The list is indexed at its first use, which should not be a request's.
+        iscrawl::crawler_info("");
+        let (patterns, categories): (Vec<_>, _) = patterns.into_iter().unzip();
+        let remembered = (0..REMEMBERED).map(|_| AtomicU64::new(0)).collect();
+        let patterns = RegexSet::new(patterns)?;
+        Ok(Self { patterns, categories, crawlers, remembered, hasher: RandomState::new() })
+    }
+
+    pub(super) fn examine(&self, request: &impl Request, address: Option<IpAddr>) -> Claim {
+        if !request.records("user-agent") {
+            return Claim::default();
+        }
+        let reading = self.recall(&request.header("user-agent").unwrap_or_default());
+        let crawler =
+            reading.crawler.checked_sub(1).map(|index| &self.crawlers[usize::from(index)]);
+        let category =
+            reading.category.checked_sub(1).map(|index| Category::NAMES[usize::from(index)].0);
+        let lacks = |name| request.records(name) && request.header(name).is_none();
+        let signal = match (crawler, reading.browser) {
+            (Some(crawler), _) if address.is_some_and(|a| crawler.ranges.contains(a)) => {
+                return Claim { signal: None, category, is_verified: true };
+            }
+            // It gets nothing that its claimed category would.
+            (Some(_), _) => return Claim { signal: Some(Signal::Impostor), ..Claim::default() },
+            _ if category == Some(Category::Scanner) => Some(Signal::ScannerAgent),
+            _ if category.is_some() => None,
+            (_, JUNK) => Some(Signal::JunkAgent),
+            (_, MODERN_CHROME | MODERN_FIREFOX) if lacks("accept-language") => {
+                Some(Signal::Contradiction)
+            }
+            // Only Chromium sends client hints.
+            (_, MODERN_FIREFOX) => request.header("sec-ch-ua").map(|_| Signal::Contradiction),
+            _ => None,
+        };
+        Claim { signal, category, is_verified: false }
+    }
+
+    fn recall(&self, agent: &[u8]) -> Reading {
+        let hash = self.hasher.hash_one(agent);
+        let word = &self.remembered[hash as usize % REMEMBERED];
+        let known = word.load(Relaxed);
+        if known >> 24 == hash >> 24 {
+            let [category, crawler, browser, ..] = known.to_le_bytes();
+            return Reading { category, crawler, browser };
+        }
+        let reading = self.read(agent);
+        let packed = u32::from_le_bytes([reading.category, reading.crawler, reading.browser, 0]);
+        word.store(hash >> 24 << 24 | u64::from(packed), Relaxed);
+        reading
+    }
+
+    fn read(&self, agent: &[u8]) -> Reading {
+        let text = String::from_utf8_lossy(&agent[..agent.len().min(LONGEST_AGENT)]);
+        let (text, lower) = (text.trim(), text.to_ascii_lowercase());
+        let own = self.patterns.matches(text).iter().next().map(|index| self.categories[index]);
+        let category = own.or_else(|| {
+            let listed = iscrawl::crawler_info(&without_device(text))?;
+            listed.tags.iter().find_map(|tag| Category::tagged(tag))
+        });
+        let version = |name: &str| {
+            let digits = text.split_once(name)?.1.split(|c: char| !c.is_ascii_digit()).next()?;
+            digits.parse::<u32>().ok()
+        };
+        let browser = match (version(" Chrome/"), version(" Firefox/")) {
+            _ if agent.len() > LONGEST_AGENT || is_junk(lower.trim()) => JUNK,
+            (Some(MODERN..), _) => MODERN_CHROME,
+            (_, Some(MODERN..)) => MODERN_FIREFOX,
+            _ => 0,
+        };
+        let crawler = self.crawlers.iter().position(|crawler| lower.contains(&crawler.name));
+        Reading {
+            category: category.map_or(0, |category| category as u8 + 1),
+            crawler: crawler.map_or(0, |index| index as u8 + 1),
+            browser,
+        }
+    }
+}
+
+/// Lists of bots match some phones' models and build ids, so those are left out.
+fn without_device(agent: &str) -> String {
+    let device = agent.split_once('(').and_then(|(_, rest)| rest.split_once(") AppleWebKit/"));
+    match device {
+        Some((device, rest)) if device.contains("Android") => format!("AppleWebKit/{rest}"),
+        _ => agent.into(),
+    }
+}
+
+/// Empty, a browser's first word alone or misspelt, or an attempt at injection.
+fn is_junk(agent: &str) -> bool {
+    let (product, rest) = agent.split_once('/').unwrap_or((agent, ""));
+    let is_fake_browser = match product {
+        "mozilla" => !rest.contains(|c: char| c.is_ascii_alphabetic()),
+        _ => product.len() < 10 && strsim::damerau_levenshtein(product, "mozilla") <= 2,
+    };
+    is_fake_browser
+        || !agent.contains(char::is_alphabetic)
+        || agent.contains(|c: char| c.is_ascii_control() && c != '\t')
+        || ["${", "<script", "() {", "union select", "user-agent:"]
+            .iter()
+            .any(|s| agent.contains(s))
+}

@@ -1,0 +1,58 @@
+//! Published lists: crawlers' ranges, and bots' user agents.
+
+use ipnet::IpNet;
+use serde_json::Value;
+
+use super::Category;
+use crate::networks::{Networks, parse_network};
+use crate::text::{Mistake, decode};
+
+/// A search crawler that can be told from its impostors.
+#[derive(Debug)]
+pub(crate) struct Crawler {
+    /// In lower case. A `User-Agent` that holds it claims to be this crawler.
+    pub(crate) name: String,
+    pub(crate) ranges: Networks,
+}
+
+/// Reads ranges as search engines publish them (`prefixes[].ipv4Prefix`), or one on each line.
+pub(crate) fn parse_ranges(bytes: &[u8]) -> Result<Vec<IpNet>, Mistake> {
+    let text = decode(bytes);
+    let ranges: Vec<_> = if text.trim_start().starts_with('{') {
+        let document = json(&text)?;
+        let prefixes = field(&document, "prefixes").and_then(Value::as_array).into_iter().flatten();
+        let texts =
+            prefixes.flat_map(|entry| ["ipv4Prefix", "ipv6Prefix"].map(|k| field(entry, k)));
+        texts.filter_map(|text| text?.as_str()).map(parse_network).collect::<Result<_, _>>()?
+    } else {
+        let lines =
+            text.split(['\n', '\r']).map(|line| line.split('#').next().unwrap_or("").trim());
+        lines.filter(|line| !line.is_empty()).map(parse_network).collect::<Result<_, _>>()?
+    };
+    if ranges.is_empty() {
+        return Err(Mistake::new("it lists no ranges, so the real crawler would be an impostor"));
+    }
+    Ok(ranges)
+}
+
+/// Reads the crawler-user-agents format. Entries in none of the known categories are left out.
+pub(crate) fn parse_agent_list(bytes: &[u8]) -> Result<Vec<(String, Category)>, Mistake> {
+    let entry = |entry: &Value| {
+        let mut tags = field(entry, "tags")?.as_array()?.iter().filter_map(Value::as_str);
+        Some((field(entry, "pattern")?.as_str()?.into(), tags.find_map(Category::tagged)?))
+    };
+    let document = json(&decode(bytes))?;
+    let patterns: Vec<_> = document.as_array().into_iter().flatten().filter_map(entry).collect();
+    if patterns.is_empty() {
+        return Err(Mistake::new(r#"expected a list of objects with a "pattern" and "tags""#));
+    }
+    Ok(patterns)
+}
+
+fn json(text: &str) -> Result<Value, Mistake> {
+    serde_json::from_str(text).map_err(|error| Mistake::new(format!("not JSON: {error}")))
+}
+
+fn field<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
+    object.as_object()?.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, v)| v)
+}

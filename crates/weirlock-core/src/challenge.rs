@@ -1,0 +1,107 @@
+//! The policy's `[challenge]`: what a challenged client has to do, and what that earns it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::Counter;
+use crate::risk::MAX_SCORE;
+use crate::time::Millis;
+
+/// Where every door serves the gate.
+pub const GATE: &str = "/.weirlock/";
+/// Where a template gets the page's script.
+pub const PLACEHOLDER: &str = "{{weirlock}}";
+
+/// The policy's `[challenge]`, or its defaults.
+#[derive(Debug, Clone)]
+pub struct Challenges {
+    /// The PBKDF2 iterations in each try, for a first pass at the lowest risk.
+    pub difficulty: u32,
+    /// The most that they rise to.
+    pub max_difficulty: u32,
+    /// How long a pass lasts.
+    pub pass_lifetime: Millis,
+    /// How many passes an address may earn.
+    pub passes: Arc<Counter>,
+    /// The user's own page.
+    pub template: Option<String>,
+    /// What takes the place of proof of work, while it can be reached.
+    pub captcha: Option<Captcha>,
+}
+
+impl Challenges {
+    /// The difficulty at this score, for an address that has lately earned so many `passes`.
+    /// Risk takes it a third of the way to the most, and the last of the passes all the way.
+    pub fn difficulty(&self, score: u8, passes: u64) -> u32 {
+        let span = u64::from(self.max_difficulty - self.difficulty);
+        let for_risk = span * u64::from(score).pow(2) / u64::from(MAX_SCORE).pow(2) / 3;
+        let for_passes = (span * passes).div_ceil(self.passes.limit.capacity.max(1));
+        self.difficulty + (for_risk + for_passes).min(span) as u32
+    }
+}
+
+/// A CAPTCHA service, and the user's account with it.
+#[derive(Debug, Clone)]
+pub struct Captcha {
+    /// Whose it is.
+    pub provider: &'static Provider,
+    /// The key that pages show.
+    pub site_key: String,
+    /// The key that verifies.
+    pub secret_key: Secret,
+    /// Where tokens are verified.
+    pub verify_url: String,
+    /// Where they may have been earned. If empty, on the host that the request names.
+    pub hostnames: Vec<String>,
+    /// How long the provider may take.
+    pub timeout: Millis,
+}
+
+/// What differs between CAPTCHA services.
+#[derive(Debug)]
+pub struct Provider {
+    /// Its name in the policy.
+    pub name: &'static str,
+    /// The form field that holds its token.
+    pub field: &'static str,
+    /// Its widget.
+    pub script: &'static str,
+    /// The sources that a content security policy must allow for that.
+    pub sources: &'static str,
+    pub(crate) verify_url: &'static str,
+}
+
+pub(crate) const PROVIDERS: &[Provider; 3] = &[
+    Provider {
+        name: "turnstile",
+        field: "cf-turnstile-response",
+        script: "https://challenges.cloudflare.com/turnstile/v0/api.js",
+        sources: "https://challenges.cloudflare.com",
+        verify_url: "https://challenges.cloudflare.com/turnstile/v0/siteverify",
+    },
+    Provider {
+        name: "hcaptcha",
+        field: "h-captcha-response",
+        script: "https://js.hcaptcha.com/1/api.js",
+        sources: "https://hcaptcha.com https://*.hcaptcha.com",
+        verify_url: "https://api.hcaptcha.com/siteverify",
+    },
+    Provider {
+        name: "recaptcha",
+        field: "g-recaptcha-response",
+        script: "https://www.google.com/recaptcha/api.js",
+        sources: "https://www.google.com/recaptcha/ https://www.gstatic.com/recaptcha/ \
+                  https://recaptcha.google.com/recaptcha/",
+        verify_url: "https://www.google.com/recaptcha/api/siteverify",
+    },
+];
+
+/// Text that must not reach a log.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(…)")
+    }
+}

@@ -1,0 +1,149 @@
+//! One limit, charged to one subject.
+
+use std::sync::Arc;
+
+use crate::time::Millis;
+use crate::{Algorithm, Counter, Limit, OnStoreError, Statuses, Subject, Usage};
+
+/// One limit to be charged to one subject.
+#[derive(Debug, Clone)]
+pub struct Charge {
+    /// Who pays.
+    pub subject: Subject,
+    /// For which limit.
+    pub counter: Arc<Counter>,
+    /// How much.
+    pub cost: u64,
+    /// The capacity in force: the limit's, unless risk has tightened it or the terms lift it.
+    pub capacity: u64,
+    /// On what terms.
+    pub terms: Terms,
+    /// Why it may be given back, if it may.
+    pub hold: Option<Hold>,
+    /// If set, this charge refuses nothing.
+    pub shadow: bool,
+    /// Whether ignoring this limit's `Retry-After` earns strikes.
+    pub strikes: bool,
+    /// Whether the plan's scoring may tighten it.
+    pub tightens: bool,
+    /// What to do if the store can't be asked.
+    pub on_store_error: OnStoreError,
+}
+
+/// How a charge is made.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Terms {
+    /// If it fits now, or will within this time. A bucket then runs into debt, which is the line
+    /// that later requests wait in.
+    Within(Millis),
+    /// Whether it fits or not: the work is done.
+    Regardless,
+    /// In reverse: what is left of a charge that was made at this moment is given back.
+    Refund(Millis),
+    /// As a refund, and then regardless: a lease moves from this moment to now.
+    Renewal(Millis),
+}
+
+/// Why a charge stays open until its request ends.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Hold {
+    /// It is a slot among a subject's concurrent requests.
+    Lease,
+    /// It may be settled at another cost, and is given back for these statuses.
+    Cost(Statuses),
+    /// The same, and it is a worst case, which a request that fails early doesn't owe.
+    Reservation(Statuses),
+}
+
+impl Charge {
+    /// A plain charge, which earns no strikes and counts on the host while the store is down.
+    pub fn new(subject: Subject, counter: &Arc<Counter>, cost: u64) -> Self {
+        Self {
+            subject,
+            counter: Arc::clone(counter),
+            cost,
+            capacity: counter.limit.capacity,
+            terms: Terms::Within(0),
+            hold: None,
+            shadow: false,
+            strikes: false,
+            tightens: false,
+            on_store_error: OnStoreError::Local,
+        }
+    }
+
+    /// The limit in force.
+    pub fn limit(&self) -> Limit {
+        Limit { capacity: self.capacity, ..self.counter.limit }
+    }
+
+    /// Whether this charge can be made beside `usage`.
+    pub fn fits(&self, usage: Usage, now: Millis) -> bool {
+        self.wait(usage, now).is_none()
+    }
+
+    /// How long until this charge can be made, if it can't now. `Millis::MAX` stands for never.
+    pub fn wait(&self, usage: Usage, now: Millis) -> Option<Millis> {
+        let Terms::Within(patience) = self.terms else { return None };
+        match self.delay(usage, now)? {
+            Millis::MAX => Some(Millis::MAX),
+            delay if patience > 0 && delay <= patience => None,
+            delay => Some(delay - patience),
+        }
+    }
+
+    /// How long until the cost is within the capacity, if it isn't now.
+    pub(crate) fn delay(&self, usage: Usage, now: Millis) -> Option<Millis> {
+        let limit = self.limit();
+        let delay = || limit.wait(usage, now, self.cost).unwrap_or(Millis::MAX);
+        (!limit.fits(usage, now, self.cost)).then(delay)
+    }
+
+    /// What is taken when this charge is made beside `usage`.
+    pub fn taken(&self, usage: Usage, now: Millis) -> u64 {
+        match self.terms {
+            Terms::Within(_) => self.cost,
+            Terms::Refund(_) => 0,
+            Terms::Regardless | Terms::Renewal(_) => {
+                self.cost.min(self.capacity.saturating_sub(self.counter.limit.load(usage, now)))
+            }
+        }
+    }
+
+    /// When the charge that this one gives back was made, if it gives one back.
+    pub fn refunds(&self) -> Option<Millis> {
+        match self.terms {
+            Terms::Refund(at) | Terms::Renewal(at) => Some(at),
+            Terms::Within(_) | Terms::Regardless => None,
+        }
+    }
+
+    /// The charge that makes this one, which was made `at` a moment, come to `total`.
+    pub fn settlement(&self, at: Millis, total: u64) -> Self {
+        let limit = &self.counter.limit;
+        if total > self.cost {
+            return self.follow_up(Terms::Regardless, total - self.cost);
+        }
+        // A bucket's refund is less what has drained since, but the part that is kept drains first.
+        let draining = match limit.algorithm {
+            Algorithm::TokenBucket => limit.time_for(total),
+            _ => 0,
+        };
+        self.follow_up(Terms::Refund(at + draining), self.cost - total)
+    }
+
+    /// The charge that renews this lease, which was taken or last renewed `at` a moment.
+    pub fn renewal(&self, at: Millis) -> Self {
+        self.follow_up(Terms::Renewal(at), self.cost)
+    }
+
+    /// Whether both are for the same count.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (self.counter.id, self.subject) == (other.counter.id, other.subject)
+    }
+
+    fn follow_up(&self, terms: Terms, cost: u64) -> Self {
+        let capacity = self.counter.limit.deepest_debt();
+        Self { terms, capacity, ..Self::new(self.subject, &self.counter, cost) }
+    }
+}

@@ -1,0 +1,179 @@
+//! The keys of `[bots]`.
+
+use std::sync::Arc;
+
+use super::Load;
+use super::error::Fault;
+use super::read_rule::{MODES, statuses};
+use super::setting::{Fields, Setting, Value};
+use crate::bots::{
+    Agents, Bots, Category, Crawler, Surge, Treatment, Weights, parse_agent_list, parse_ranges,
+};
+use crate::networks::Networks;
+use crate::risk::{MAX_SCORE, Scoring, Signal};
+use crate::route::Routes;
+use crate::text::{Mistake, choose, quoted};
+use crate::{Algorithm, Counter, Limit, MAX_AMOUNT, Mode, Rule, Statuses};
+
+pub(super) const KEYS: [&str; 13] = [
+    "tighten_at",
+    "challenge_at",
+    "login",
+    "login_failure",
+    "login_surge",
+    "bad_credentials",
+    "score_callers",
+    "weights",
+    "categories",
+    "patterns",
+    "agents_file",
+    "crawlers",
+    "mode",
+];
+const BAD_CREDENTIALS: &str = "20/10minutes";
+const MOST_CRAWLERS: usize = 100;
+
+/// `mode` is the policy's.
+pub(super) fn bots(setting: &Setting, mode: Mode, load: Load<'_>) -> Result<Option<Bots>, Fault> {
+    let Some(fields) = setting.section(&KEYS)? else { return Ok(None) };
+    let mode = fields.read("mode", |s| s.choice(&MODES))?.unwrap_or(mode);
+    let (mut logins, mut routes) = (Routes::default(), Vec::new());
+    fields.each("login", |item| {
+        logins.insert(item.parse(r#"a route like "POST /login""#)?, routes.len());
+        routes.push(item.text()?);
+        Ok(())
+    })?;
+    let guesses = Setting::from(BAD_CREDENTIALS);
+    let guesses = fields.get("bad_credentials").unwrap_or(&guesses).limits(Algorithm::default());
+    let guesses = guesses.map_err(|fault| fault.under("bad_credentials"))?;
+    let usual_failures = || Statuses::new(vec![400..=401, 403..=403]);
+    Ok(Some(Bots {
+        tighten_at: fields.read("tighten_at", threshold)?.unwrap_or(30),
+        challenge_at: fields.read("challenge_at", threshold)?.unwrap_or(50),
+        mode,
+        bad_credentials: Counter::list(&"bad credentials".into(), "default", &guesses),
+        surges: fields.read("login_surge", |s| surges(s, routes))?.unwrap_or_default(),
+        score_callers: fields.read("score_callers", Setting::flag)?.unwrap_or(false),
+        weights: fields.read("weights", weights)?.unwrap_or_default(),
+        logins,
+        login_failure: fields.read("login_failure", statuses)?.unwrap_or_else(usual_failures),
+        agents: Arc::new(agents(setting, &fields, load)?),
+        treatments: fields.read("categories", |s| treatments(s, mode))?.unwrap_or_default(),
+    }))
+}
+
+fn threshold(setting: &Setting) -> Result<u8, Fault> {
+    match setting.value {
+        Value::Flag(false) => Ok(Scoring::NEVER),
+        // No score reaches a threshold above the highest, which is a way to say "never" too.
+        Value::Integer(score) if score > MAX_SCORE.into() => Ok(Scoring::NEVER),
+        Value::Integer(score @ 1..) => Ok(score as u8),
+        _ => Err(setting.expected("a score from 1 to 100, or false for never")),
+    }
+}
+
+fn surges(setting: &Setting, routes: Vec<String>) -> Result<Vec<Surge>, Fault> {
+    let threshold = match setting.limits(Algorithm::SlidingWindow)?[..] {
+        _ if routes.is_empty() => return Err(setting.fault(r#"list the routes in "login" too"#)),
+        [rate] if rate.algorithm == Algorithm::SlidingWindow => rate,
+        _ => return Err(setting.fault(r#"give one plain rate, like "10/hour""#)),
+    };
+    let endless = Limit { amount: MAX_AMOUNT, capacity: MAX_AMOUNT, ..threshold };
+    let surge = |route: String| {
+        let counter = |what| Counter::one(&format!("{what} {route}"), endless);
+        let counters =
+            [counter("failures"), counter("successes"), Counter::one("failures", endless)];
+        Surge { counters, threshold, route }
+    };
+    Ok(routes.into_iter().map(surge).collect())
+}
+
+fn weights(setting: &Setting) -> Result<Weights, Fault> {
+    let mut weights = Weights::default();
+    let names = &Signal::ALL.map(Signal::as_str)[..weights.0.len()];
+    let fields = setting.fields(names)?;
+    for (weight, name) in weights.0.iter_mut().zip(names) {
+        *weight =
+            fields.read(name, |s| s.integer(0, MAX_SCORE.into()))?.map_or(*weight, |w| w as u8);
+    }
+    Ok(weights)
+}
+
+fn by_category(setting: &Setting) -> Result<Fields<'_>, Fault> {
+    setting.fields(&Category::NAMES.map(|(_, name, _)| name))
+}
+
+fn treatments(setting: &Setting, mode: Mode) -> Result<[Treatment; Category::NAMES.len()], Fault> {
+    let (fields, mut treatments) = (by_category(setting)?, <[Treatment; _]>::default());
+    for (category, name, _) in Category::NAMES {
+        let read = |text: &str| {
+            if text.trim_start().starts_with(|c: char| c.is_ascii_digit()) {
+                let rule = Rule::new(&format!("bots {name}"), text)?;
+                return Ok(Treatment::Limit(Box::new(Rule { mode: Some(mode), ..rule })));
+            }
+            let words = [
+                ("score", &Treatment::Score),
+                ("allow", &Treatment::Allow),
+                ("challenge", &Treatment::Challenge),
+            ];
+            choose("treatment", text, &words).cloned()
+        };
+        let what = r#""allow", "challenge" or a limit"#;
+        treatments[category as usize] =
+            fields.read(name, |s| s.read(what, read))?.unwrap_or_default();
+    }
+    Ok(treatments)
+}
+
+fn agents(setting: &Setting, fields: &Fields<'_>, load: Load<'_>) -> Result<Agents, Fault> {
+    let mut patterns = Vec::new();
+    fields.read("patterns", |table| {
+        let table = by_category(table)?;
+        Category::NAMES.into_iter().try_for_each(|(category, name, _)| {
+            table.each(name, |item| {
+                patterns.push((item.read("a regular expression", pattern)?, category));
+                Ok(())
+            })
+        })
+    })?;
+    fields.each("agents_file", |item| {
+        item.file(load, parse_agent_list).map(|l| patterns.extend(l))
+    })?;
+    let crawlers = fields.read("crawlers", |table| crawlers(table, load))?.unwrap_or_default();
+    let place = fields.get("agents_file").unwrap_or(setting);
+    Agents::new(patterns, crawlers).map_err(|error| place.fault(last_line(&error)))
+}
+
+fn pattern(text: &str) -> Result<String, Mistake> {
+    let pattern = format!("(?i){text}");
+    match regex::Regex::new(&pattern) {
+        Ok(regex) if regex.is_match("") => Err(Mistake::new("this would match every client")),
+        Ok(_) => Ok(pattern),
+        Err(error) => Err(Mistake::new(last_line(&error))),
+    }
+}
+
+fn last_line(error: &regex::Error) -> String {
+    let message = error.to_string();
+    let cause = message.lines().next_back().unwrap_or("").trim_start_matches("error: ");
+    format!("not a regular expression that can be used: {cause}")
+}
+
+fn crawlers(setting: &Setting, load: Load<'_>) -> Result<Vec<Crawler>, Fault> {
+    let Value::Table(entries) = &setting.value else {
+        return Err(setting.expected(r#"a table like { Googlebot = "googlebot.json" }"#));
+    };
+    if entries.len() > MOST_CRAWLERS {
+        return Err(setting.fault(format!("a policy has {MOST_CRAWLERS} crawlers at most")));
+    }
+    let crawler = |(name, files): &(Setting, Setting)| {
+        let text = name.text()?;
+        if text.len() < 3 || files.items().is_empty() {
+            return Err(name.fault("give the name in its User-Agent, and the file of its ranges"));
+        }
+        let ranges = files.items().iter().map(|file| file.file(load, parse_ranges));
+        let ranges = ranges.collect::<Result<Vec<_>, _>>().map_err(|f| f.under(&quoted(&text)))?;
+        Ok(Crawler { name: text.to_ascii_lowercase(), ranges: Networks::new(&ranges.concat()) })
+    };
+    entries.iter().map(crawler).collect()
+}

@@ -1,0 +1,123 @@
+//! From the rules that apply to a request, to its charges.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::{Context, Visit};
+use crate::rule::Tiers;
+use crate::text::quoted;
+use crate::{Algorithm, By, Caller, Charge, Counter, Hold, Plan, Rule, Subject, Terms};
+
+/// A plan in the making.
+#[derive(Default)]
+pub(super) struct Draft {
+    pub(super) plan: Plan,
+    /// What each of a WebSocket's messages is charged.
+    pub(super) messages: Vec<Charge>,
+    /// Whether an enforced rule wants a pass, and whether a shadow one does.
+    pub(super) wants_pass: [bool; 2],
+}
+
+impl Visit {
+    pub(super) fn add(
+        &self,
+        draft: &mut Draft,
+        rule: &Rule,
+        caller: Option<&Caller>,
+        context: &Context<'_>,
+    ) {
+        let subject = match rule.by {
+            By::Caller => caller.map(Caller::subject).or(self.pass).unwrap_or(self.address),
+            By::Ip => self.address,
+            By::Global => Subject::global(),
+        };
+        let shadow = rule.is_shadow(self.policy.mode);
+        let is_own = !rule.shared && rule.by != By::Global;
+        let charge = |counter: &Arc<Counter>, cost| {
+            let can_wait = counter.limit.algorithm == Algorithm::TokenBucket;
+            Charge {
+                terms: Terms::Within(if can_wait { rule.max_wait } else { 0 }),
+                shadow,
+                tightens: is_own,
+                on_store_error: rule.on_store_error.unwrap_or(self.policy.on_store_error),
+                ..Charge::new(subject, counter, cost)
+            }
+        };
+
+        let is_held = rule.is_held || !rule.refund_on.is_empty();
+        let hold = if rule.reserves { Hold::Reservation } else { Hold::Cost };
+        for counter in counters(rule, caller, context).iter() {
+            let charge = Charge {
+                strikes: self.cost.is_none() && !shadow && is_own,
+                hold: is_held.then(|| hold(rule.refund_on.clone())),
+                ..charge(counter, self.cost.unwrap_or(rule.cost))
+            };
+            self.include(&mut draft.plan, charge);
+        }
+        for counter in of_tier(rule, &rule.concurrent, caller, context) {
+            self.include(&mut draft.plan, Charge { hold: Some(Hold::Lease), ..charge(counter, 1) });
+        }
+        for counter in of_tier(rule, &rule.messages, caller, context) {
+            let message = charge(counter, 1);
+            if !draft.messages.iter().chain(&self.messages).any(|other| other.is_same_as(&message))
+            {
+                draft.messages.push(message);
+            }
+        }
+        draft.wants_pass[usize::from(shadow)] |= rule.challenges;
+    }
+
+    /// Rules that share a name share their counts: the strictest of them is charged, once.
+    fn include(&self, plan: &mut Plan, charge: Charge) {
+        let laxity = |c: &Charge| (c.shadow, c.capacity, c.counter.limit.amount);
+        match plan.charges.iter_mut().find(|other| other.is_same_as(&charge)) {
+            Some(other) => {
+                let (cost, hold) = (other.cost.max(charge.cost), other.hold.take());
+                let hold = hold.or_else(|| charge.hold.clone());
+                if laxity(&charge) < laxity(other) {
+                    *other = charge;
+                }
+                (other.cost, other.hold) = (cost, hold);
+            }
+            None if self.charged.contains(&(charge.counter.id, charge.subject)) => {}
+            None => plan.charges.push(charge),
+        }
+    }
+}
+
+/// The caller's own limits for `rule`, else their tier's.
+fn counters<'a>(
+    rule: &'a Rule,
+    caller: Option<&Caller>,
+    context: &Context<'_>,
+) -> Cow<'a, [Arc<Counter>]> {
+    let own = |c: &Caller| Some((c.subject(), c.own_limits(&rule.name)?.resolve(rule.algorithm)));
+    match caller.and_then(own) {
+        Some((_, Ok(limits))) => return Counter::list(&rule.name, "own", &limits).into(),
+        Some((subject, Err(mistake))) => {
+            warn(rule, context, &format!("{subject} keeps their tier's limit: {mistake}"));
+        }
+        None => {}
+    }
+    of_tier(rule, &rule.limits, caller, context).into()
+}
+
+fn of_tier<'a>(
+    rule: &Rule,
+    tiers: &'a Tiers,
+    caller: Option<&Caller>,
+    context: &Context<'_>,
+) -> &'a [Arc<Counter>] {
+    let (counters, stands_in) = tiers.of(caller);
+    if stands_in {
+        let wanted = quoted(caller.and_then(Caller::tier).unwrap_or("default"));
+        let what =
+            format!(r#"it has no limit for the tier {wanted}, so "anonymous" applies: add one"#);
+        warn(rule, context, &what);
+    }
+    counters
+}
+
+fn warn(rule: &Rule, context: &Context<'_>, what: &str) {
+    (context.warn)(format!("rule {}: {what}", quoted(&rule.name)));
+}

@@ -1,0 +1,107 @@
+//! A visit's part in its client's risk, before the response and after.
+
+use super::charges::Draft;
+use super::{Context, Visit};
+use crate::bots::{Bots, Routing, Sighting, Surge, Treatment};
+use crate::risk::{POINT, Scoring, Tally, When};
+use crate::{Caller, Mode, Subject, Verdict};
+
+impl Visit {
+    /// Notes the subject of a pass that the client has shown, and that is valid.
+    pub fn show_pass(&mut self, pass: Subject) {
+        self.pass = Some(pass);
+    }
+
+    /// Whether the client has shown a valid pass.
+    pub fn has_pass(&self) -> bool {
+        self.pass.is_some()
+    }
+
+    /// Says that the request's credentials were wrong, or right, whatever its status will be.
+    pub fn note_login(&mut self, failed: bool) {
+        if let Some(sighting) = &mut self.sighting {
+            sighting.failed = Some(failed);
+        }
+    }
+
+    /// The counts for the login route that the request is for, under a policy with `login_surge`.
+    pub fn surge(&self) -> Option<&Surge> {
+        let (bots, sighting) = self.bots()?;
+        bots.surges.get(sighting.login?)
+    }
+
+    /// Whether the app's answer may add to anyone's risk.
+    pub fn awaits_status(&self) -> bool {
+        self.scored.is_some() || self.surge().is_some()
+    }
+
+    /// Whether an answer with `status` means a failed login, or a successful one.
+    pub fn login_failed(&self, status: u16) -> Option<bool> {
+        let (bots, sighting) = self.bots()?;
+        bots.login_failed(sighting, status)
+    }
+
+    /// What the app's answer adds to the client's risk.
+    pub fn scoring_for(&self, status: u16, routing: Routing<'_>) -> Option<Scoring> {
+        let (bots, sighting) = self.bots()?;
+        bots.on_response(sighting, self.scored?, status, routing)
+    }
+
+    /// The scoring that adds `points` on the app's word, if the client is scored.
+    pub fn scoring_of(&self, points: u8) -> Option<Scoring> {
+        let mut scoring = Scoring::of(self.scored?);
+        scoring.add(When::Always, Tally::Reported, u16::from(points) * POINT as u16);
+        Some(scoring)
+    }
+
+    fn bots(&self) -> Option<(&Bots, &Sighting)> {
+        Some((self.policy.bots.as_ref()?, self.sighting.as_ref()?))
+    }
+
+    /// Adds what `[bots]` has to say to the request's first plan. Returns whom it scores.
+    pub(super) fn score(
+        &self,
+        draft: &mut Draft,
+        caller: Option<&Caller>,
+        context: &Context<'_>,
+    ) -> Option<Subject> {
+        let (bots, sighting) = self.bots()?;
+        let wants_pass = &mut draft.wants_pass[usize::from(bots.mode == Mode::Shadow)];
+        if caller.is_some() && !bots.score_callers {
+            return None;
+        }
+        *wants_pass |= self.surge().is_some_and(context.is_surging);
+        match bots.treatment(sighting) {
+            Treatment::Challenge => *wants_pass = true,
+            Treatment::Limit(rule) => self.add(draft, rule, caller, context),
+            Treatment::Score | Treatment::Allow => {}
+        }
+        let client = self.pass.unwrap_or(self.client);
+        let scoring = || bots.on_request(sighting, client, self.has_pass());
+        draft.plan.scoring = bots.scores(sighting).then(scoring);
+        draft.plan.scoring.as_ref().map(|scoring| scoring.client)
+    }
+
+    /// Lets risk tighten the scored client's own limits, and challenges it if it needs a pass.
+    pub(super) fn apply_risk(&mut self, draft: &mut Draft) {
+        let plan = &mut draft.plan;
+        if let Some(bots) = &self.policy.bots {
+            for charge in &mut plan.charges {
+                let has_effect = bots.mode == Mode::Enforce || charge.shadow;
+                charge.tightens &= has_effect && Some(charge.subject) == self.scored;
+            }
+            if plan.scoring.is_none() && plan.charges.iter().any(|charge| charge.tightens) {
+                plan.scoring = self.scored.map(|client| bots.reading(client));
+            }
+        }
+        match draft.wants_pass {
+            _ if self.pass.is_some() => {}
+            [true, _] => {
+                plan.lacks_pass = true;
+                plan.charges.iter_mut().for_each(|charge| charge.cost = 0);
+            }
+            [_, true] => drop(self.shadow_verdict.get_or_insert(Verdict::Challenge)),
+            _ => {}
+        }
+    }
+}

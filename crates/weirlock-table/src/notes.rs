@@ -1,0 +1,48 @@
+//! Notes: what this host has lately heard of a count, for when there is no time to ask the store.
+
+use weirlock_core::Subject;
+use weirlock_core::time::Millis;
+
+use crate::area::{LOW_48, fingerprint};
+use crate::counters::REFUSING;
+use crate::layout::part::NOTE;
+use crate::{Error, Table};
+
+/// A number that holds until a moment.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Note {
+    /// The number.
+    pub value: u64,
+    /// When it lapses.
+    pub until: Millis,
+}
+
+impl Table {
+    /// The note on `subject`'s counter with this `id`, unless it has lapsed.
+    pub fn note(&self, subject: Subject, id: u64, now: Millis) -> Result<Option<Note>, Error> {
+        let home = self.home(subject);
+        let stripe = self.lock(home.stripe)?;
+        let payload = self.counters(&stripe).get(fingerprint(home.hash, NOTE + id));
+        let note = payload.map(|[first, value, ..]| Note { value, until: first & LOW_48 });
+        Ok(note.filter(|note| now < note.until))
+    }
+
+    /// Replaces that note.
+    pub fn set_note(
+        &self,
+        subject: Subject,
+        id: u64,
+        note: Option<Note>,
+        now: Millis,
+    ) -> Result<(), Error> {
+        let home = self.home(subject);
+        let (stripe, key) = (self.lock(home.stripe)?, fingerprint(home.hash, NOTE + id));
+        match note {
+            Some(Note { value, until }) => {
+                self.counters(&stripe).put(key, [until | REFUSING << 48, value, 0, 0], now);
+            }
+            None => self.counters(&stripe).remove(key),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! Asking a CAPTCHA provider about a token.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use ureq::Agent;
+use ureq::tls::{RootCerts, TlsConfig};
+use weirlock_core::Subject;
+use weirlock_core::challenge::Captcha;
+use weirlock_core::time::MINUTE;
+
+use super::work::Flaw;
+use crate::Shield;
+use crate::events::EventKind;
+
+/// The note that says that the provider is down.
+const DOWN: u64 = 1;
+const LONGEST_REPLY: u64 = 64 << 10;
+/// reCAPTCHA's version 3 always succeeds, and says with a score what it thinks.
+const LEAST_SCORE: f64 = 0.5;
+/// The codes that blame the token's age, and not whoever sent it.
+const STALE: [&str; 4] = [
+    "timeout-or-duplicate",
+    "expired-input-response",
+    "already-seen-response",
+    "invalid-or-already-seen-response",
+];
+/// The codes that blame the provider or the set-up. A client can't bring these about.
+const NOT_THE_TOKEN: [&str; 4] =
+    ["internal-error", "missing-input-secret", "invalid-input-secret", "sitekey-secret-mismatch"];
+
+pub(super) fn describe(captcha: &Captcha) -> Value {
+    let provider = captcha.provider;
+    json!({
+        "provider": provider.name, "site_key": captcha.site_key,
+        "script": provider.script, "field": provider.field,
+    })
+}
+
+/// What the provider says of `token`, or why it says nothing. It blocks for the timeout at most.
+pub(super) fn verify(
+    captcha: &Captcha,
+    token: &str,
+    host: &str,
+) -> Result<Result<(), Flaw>, String> {
+    let reply = ask(captcha, token).map_err(|error| error.to_string())?;
+    let codes = reply["error-codes"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    let code_among = |known: &[&str]| codes.clone().find(|code| known.contains(code));
+    if let Some(code) = code_among(&NOT_THE_TOKEN) {
+        return Err(format!("it says {code}"));
+    }
+    let earned_on = reply["hostname"].as_str().unwrap_or_default();
+    let is_ours = match &captcha.hostnames[..] {
+        [] => host.eq_ignore_ascii_case(earned_on),
+        listed => listed.iter().any(|name| name.eq_ignore_ascii_case(earned_on)),
+    };
+    let score = reply["score"].as_f64().filter(|_| captcha.provider.name == "recaptcha");
+    match reply["success"].as_bool().ok_or("its reply is not a verdict")? {
+        true if is_ours && score.is_none_or(|score| score >= LEAST_SCORE) => Ok(Ok(())),
+        false if code_among(&STALE).is_some() => Ok(Err(Flaw::Expired)),
+        _ => Ok(Err(Flaw::Wrong)),
+    }
+}
+
+fn ask(captcha: &Captcha, token: &str) -> Result<Value, Box<dyn std::error::Error>> {
+    static TLS: LazyLock<TlsConfig> = LazyLock::new(|| {
+        #[allow(deprecated, reason = "it is the provider that Redis's connections use")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let config = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
+        config.unversioned_rustls_crypto_provider(provider).build()
+    });
+    // An agent of its own, as a pool of connections would not survive a fork.
+    let config = Agent::config_builder()
+        .tls_config(TLS.clone())
+        .timeout_global(Some(Duration::from_millis(captcha.timeout)))
+        .max_redirects(0)
+        .http_status_as_error(false);
+    let mut form = vec![("secret", captcha.secret_key.0.as_str()), ("response", token)];
+    form.extend(
+        (captcha.provider.name == "hcaptcha").then_some(("sitekey", captcha.site_key.as_str())),
+    );
+    let mut response = config.build().new_agent().post(&captcha.verify_url).send_form(form)?;
+    let status = response.status();
+    let body = response.body_mut().with_config().limit(LONGEST_REPLY).read_to_vec()?;
+    serde_json::from_slice(&body).map_err(|_| format!("it answers {status}, without JSON").into())
+}
+
+impl Shield {
+    pub(super) fn captcha_is_down(&self) -> bool {
+        self.note(Subject::global(), DOWN).is_some()
+    }
+
+    pub(super) fn note_captcha_down(&self, captcha: &Captcha, why: &str) {
+        if !self.captcha_is_down() {
+            let name = captcha.provider.name;
+            let message =
+                format!("{name} can't be used, so proof of work stands in for a minute: {why}");
+            self.0.host.events.emit(EventKind::Warning, message);
+            self.set_note(Subject::global(), DOWN, Some((0, MINUTE)));
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Passes. No store keeps them.
+//!
+//! A pass is 39 bytes in unpadded URL-safe base64: the version, 16 of a random id, 6 of the expiry
+//! in milliseconds, and the first 16 of an HMAC-SHA-256 of all that.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::Sha256;
+use weirlock_core::time::{Millis, SECOND};
+use weirlock_core::{HeaderValue, Policy, Request, Subject};
+
+use super::secrets::{Keyring, random};
+use crate::Shield;
+
+const VERSION: u8 = 1;
+const SIGNED_BYTES: usize = 23;
+const BYTES: usize = SIGNED_BYTES + 16;
+const PURPOSE: &str = "pass";
+const COOKIE: &str = "weirlock_pass";
+
+fn signature(key: &str, signed: &[u8]) -> Hmac<Sha256> {
+    Hmac::new_from_slice(key.as_bytes()).expect("any length will do").chain_update(signed)
+}
+
+pub(super) fn issue(keyring: &Keyring, expires: Millis) -> String {
+    let signed = [&[VERSION][..], &random().to_le_bytes(), &expires.to_le_bytes()[..6]].concat();
+    let tag = signature(&keyring.signing(PURPOSE), &signed).finalize().into_bytes();
+    BASE64_URL_SAFE_NO_PAD.encode([&signed, &tag[..BYTES - SIGNED_BYTES]].concat())
+}
+
+fn verify(keyring: &Keyring, pass: &[u8], now: Millis) -> Option<Subject> {
+    let mut bytes = [0; BYTES];
+    let length = BASE64_URL_SAFE_NO_PAD.decode_slice(pass, &mut bytes).ok()?;
+    let (signed, tag) = bytes.split_at(SIGNED_BYTES);
+    let (id, expires) = signed[1..].split_first_chunk()?;
+    let expires = expires.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte));
+    let is_signed_with = |key: String| signature(&key, signed).verify_truncated_left(tag).is_ok();
+    let is_valid = (length, signed[0]) == (BYTES, VERSION)
+        && now < expires
+        && keyring.accepted(PURPOSE).any(is_signed_with);
+    is_valid.then(|| Subject::pass(u128::from_le_bytes(*id)))
+}
+
+/// Cookies don't tell ports apart, so each named app on a host has its own.
+fn cookie_name(policy: &Policy) -> String {
+    policy.storage.name.as_ref().map_or(COOKIE.into(), |name| format!("{COOKIE}_{name}"))
+}
+
+pub(super) fn cookie(policy: &Policy, pass: &str, is_secure: bool) -> String {
+    let (name, seconds) = (cookie_name(policy), policy.challenges.pass_lifetime.div_ceil(SECOND));
+    let secure = if is_secure { "; Secure" } else { "" };
+    format!("{name}={pass}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Lax{secure}")
+}
+
+/// The passes that `request` shows, joined by commas: its header's, then its cookie's.
+pub(crate) fn shown_by(request: &impl Request, policy: &Policy) -> Option<HeaderValue> {
+    let mut shown = request.header("weirlock-pass");
+    for cookie in request.header("cookie").iter().flat_map(|all| all.split(|b| b";,".contains(b))) {
+        let Some(rest) = cookie.trim_ascii().strip_prefix(COOKIE.as_bytes()) else { continue };
+        let rest = match &policy.storage.name {
+            Some(name) => {
+                rest.strip_prefix(b"_").and_then(|rest| rest.strip_prefix(name.as_bytes()))
+            }
+            None => Some(rest),
+        };
+        if let Some(pass) = rest.and_then(|rest| rest.strip_prefix(b"=")) {
+            shown.iter_mut().for_each(|earlier| earlier.push(b','));
+            shown.get_or_insert_default().extend_from_slice(pass);
+        }
+    }
+    shown
+}
+
+impl Shield {
+    /// The subject of the first valid pass among the first few that are `shown`.
+    pub(crate) fn holder(&self, policy: &Policy, shown: &[u8]) -> Option<Subject> {
+        let (keyring, now) = (self.keyring(policy), self.0.host.clock.now());
+        let mut passes = shown.split(|&byte| byte == b',').take(3);
+        passes.find_map(|pass| verify(&keyring, pass.trim_ascii(), now))
+    }
+}

@@ -1,0 +1,59 @@
+//! Responses that Weirlock gives by itself.
+
+use std::borrow::Cow;
+
+use serde_json::{Value, json};
+use weirlock_core::response::PROBLEM_JSON;
+
+/// A whole response.
+#[derive(Debug, Clone)]
+pub struct Reply {
+    /// The HTTP status.
+    pub status: u16,
+    /// With names in lower case, and values in printable ASCII.
+    pub headers: Vec<(&'static str, Cow<'static, str>)>,
+    /// The body.
+    pub body: Cow<'static, str>,
+}
+
+impl Reply {
+    pub(super) fn new(status: u16, kind: &'static str, body: impl Into<Cow<'static, str>>) -> Self {
+        let headers = vec![("content-type", kind.into()), ("cache-control", "no-store".into())];
+        Self { status, headers, body: body.into() }
+    }
+
+    /// A problem that needs only a sentence.
+    pub fn error(status: u16, detail: &str) -> Self {
+        Self::of_problem(status, &problem(status, detail))
+    }
+
+    pub(super) fn of_problem(status: u16, body: &Value) -> Self {
+        Self::new(status, PROBLEM_JSON, body.to_string())
+    }
+
+    pub(super) fn of_json(body: &Value) -> Self {
+        Self::new(200, "application/json", body.to_string())
+    }
+
+    pub(super) fn of_script(script: &'static str) -> Self {
+        Self::new(200, "text/javascript; charset=utf-8", script)
+    }
+
+    pub(super) fn with(mut self, name: &'static str, value: impl Into<Cow<'static, str>>) -> Self {
+        self.headers.push((name, value.into()));
+        self
+    }
+}
+
+pub(super) fn problem(status: u16, detail: &str) -> Value {
+    let title = match status {
+        400 => "Bad Request",
+        404 => "Not Found",
+        413 => "Content Too Large",
+        429 => "Too Many Requests",
+        502 => "Bad Gateway",
+        504 => "Gateway Timeout",
+        _ => "Service Unavailable",
+    };
+    json!({ "type": "about:blank", "title": title, "status": status, "detail": detail })
+}

@@ -1,0 +1,184 @@
+//! Judging an answer to a challenge, and giving a pass for it.
+
+use std::sync::{Arc, LazyLock};
+
+use serde_json::json;
+use weirlock_core::ban::Refusal;
+use weirlock_core::challenge::Captcha;
+use weirlock_core::time::{Millis, Period, SECOND};
+use weirlock_core::{
+    Algorithm, Charge, Counter, Limit, Mode, Outcome, Plan, Policy, Request, Subject, Watch,
+};
+
+use super::reply::problem;
+use super::work::{self, Flaw};
+use super::{Reply, captcha, gate_path, pass};
+use crate::Shield;
+use crate::visit::Visit;
+
+/// A challenge may be this many passes behind, as tabs and neighbours solve at the same time.
+/// Further behind, it was hoarded while the work was easy.
+const SLACK: u64 = 3;
+/// No provider's token is longer, so a longer one can't be used to upset a provider.
+const LONGEST_TOKEN: usize = 8192;
+
+/// Each nonce may be charged once, for longer than its challenge lasts on any host's clock.
+static SOLUTIONS: LazyLock<Arc<Counter>> = LazyLock::new(|| {
+    let period = Period { millis: 3 * work::LIFETIME, months: 0 };
+    let limit = Limit { amount: 1, capacity: 1, period, algorithm: Algorithm::TokenBucket };
+    Counter::one("solutions", limit)
+});
+
+/// A POST to the gate, less its body.
+#[derive(Debug)]
+pub struct Submission {
+    shield: Shield,
+    policy: Arc<Policy>,
+    address: Subject,
+    gate: String,
+    host: String,
+    is_secure: bool,
+}
+
+impl Submission {
+    /// The most bytes in a body. A door stops reading once it has more.
+    pub const MAX_BODY: usize = 16 << 10;
+
+    pub(super) fn new(shield: &Shield, visit: &Visit, request: &impl Request) -> Self {
+        let text =
+            |name| String::from_utf8_lossy(&request.header(name).unwrap_or_default()).into_owned();
+        let host = text("host");
+        let has_port = |&(_, port): &(&str, &str)| !port.contains(']');
+        Self {
+            shield: shield.clone(),
+            policy: Arc::clone(visit.policy()),
+            address: visit.address(),
+            gate: gate_path(request),
+            host: host.rsplit_once(':').filter(has_port).map_or(&*host, |(name, _)| name).into(),
+            // The browser knows, whatever proxies stand in between.
+            is_secure: text("origin").starts_with("https://"),
+        }
+    }
+
+    /// The response to a submission with this form for a `body`. It blocks this thread for two
+    /// questions to the store, and perhaps one to a CAPTCHA provider.
+    pub fn judge(&self, body: &[u8]) -> Reply {
+        if body.len() > Self::MAX_BODY {
+            return Reply::error(413, "A submission is 16 KB at most");
+        }
+        self.earn(body).unwrap_or_else(|refusal| refusal)
+    }
+
+    fn earn(&self, body: &[u8]) -> Result<Reply, Reply> {
+        let challenges = &self.policy.challenges;
+        let field =
+            |name| form_urlencoded::parse(body).find(|(key, _)| key == name).map(|(_, v)| v);
+        let one_more = Charge::new(self.address, &challenges.passes, 1);
+        let (_, seen) = self.ask([Charge { cost: 0, ..one_more.clone() }])?;
+        let passes = challenges.passes.limit.load(seen.usages[0], seen.now);
+        let refuse = |flaw| self.refuse(flaw, seen.now);
+
+        let token = challenges.captcha.as_ref().and_then(|c| Some((c, field(c.provider.field)?)));
+        let spent = match (field("altcha"), token) {
+            (Some(payload), _) => {
+                let (keyring, now) =
+                    (self.shield.keyring(&self.policy), self.shield.0.host.clock.now());
+                let solved = work::verify(&keyring, &payload, now).map_err(refuse)?;
+                let has_room = passes < challenges.passes.limit.capacity;
+                if has_room
+                    && solved.difficulty < challenges.difficulty(0, passes.saturating_sub(SLACK))
+                {
+                    return Err(
+                        self.more_work("This address has to solve a harder challenge", passes)
+                    );
+                }
+                Some(Charge::new(Subject::of(&solved.nonce, 128), &SOLUTIONS, 1))
+            }
+            (None, Some((captcha, token))) => {
+                self.verify_token(captcha, &token, passes)?.map_err(refuse)?;
+                None
+            }
+            (None, None) => return Err(refuse(Flaw::Wrong)),
+        };
+
+        let (plan, outcome) = self.ask([one_more].into_iter().chain(spent))?;
+        let waits: Vec<_> =
+            plan.with(&outcome).map(|(c, usage)| c.wait(usage, outcome.now)).collect();
+        match waits[..] {
+            [_, Some(_)] => Err(refuse(Flaw::Wrong)),
+            [Some(wait), ..] => Err(no_more_passes(wait)),
+            _ => Ok(self.grant(passes + 1)),
+        }
+    }
+
+    fn verify_token(
+        &self,
+        captcha: &Captcha,
+        token: &str,
+        passes: u64,
+    ) -> Result<Result<(), Flaw>, Reply> {
+        if token.is_empty()
+            || token.len() > LONGEST_TOKEN
+            || !token.bytes().all(|b| b.is_ascii_graphic())
+        {
+            return Ok(Err(Flaw::Wrong));
+        }
+        captcha::verify(captcha, token, &self.host).map_err(|why| {
+            self.shield.note_captcha_down(captcha, &why);
+            self.more_work(
+                "The CAPTCHA can't be checked, so this challenge takes its place",
+                passes,
+            )
+        })
+    }
+
+    fn ask(&self, charges: impl IntoIterator<Item = Charge>) -> Result<(Plan, Outcome), Reply> {
+        let answer = self.shield.inquire(charges.into_iter().collect());
+        answer.ok_or_else(|| Reply::error(503, "Rate limiter unavailable"))
+    }
+
+    fn grant(&self, passes: u64) -> Reply {
+        let (shield, challenges) = (&self.shield, &self.policy.challenges);
+        let (counter, now) = (&challenges.passes, shield.0.host.clock.now());
+        shield.set_note(self.address, counter.id, Some((passes, counter.limit.period.millis)));
+        shield.0.note_limits(&Plan::from_iter([Charge::new(self.address, counter, 1)]), now);
+        shield.0.host.metrics().submission("passed");
+        let pass = pass::issue(&shield.keyring(&self.policy), now + challenges.pass_lifetime);
+        let cookie = pass::cookie(&self.policy, &pass, self.is_secure);
+        Reply::of_json(&json!({ "pass": pass })).with("set-cookie", cookie)
+    }
+
+    fn more_work(&self, detail: &str, passes: u64) -> Reply {
+        let mut body = problem(429, detail);
+        body["challenge"] = self.shield.work(&self.policy, 0, passes);
+        body["submit"] = format!("{}pass", self.gate).into();
+        Reply::of_problem(429, &body)
+    }
+
+    /// A slow phone or a tab in the background can be late, so only a wrong answer is a strike.
+    fn refuse(&self, flaw: Flaw, now: Millis) -> Reply {
+        if flaw == Flaw::Expired {
+            self.shield.0.host.metrics().submission("expired");
+            return Reply::error(400, "The challenge has expired");
+        }
+        self.shield.0.host.metrics().submission("wrong");
+        if let Some(ladder) = self.policy.ban.filter(|_| self.policy.mode == Mode::Enforce) {
+            let unreported = Some(Refusal::offence(SOLUTIONS.id, now));
+            let watch = Some(Watch { client: self.address, ladder, unreported });
+            self.shield.report(Plan { watch, ..Plan::default() }, |shield, plan, outcome| {
+                shield.0.report_ban(&plan, &outcome);
+            });
+        }
+        Reply::error(400, "The answer is wrong, or has been used before")
+    }
+}
+
+fn no_more_passes(wait: Millis) -> Reply {
+    let mut body = problem(429, "This address has earned too many passes");
+    if wait == Millis::MAX {
+        return Reply::of_problem(429, &body);
+    }
+    let seconds = wait.div_ceil(SECOND).max(1);
+    body["retry_after"] = seconds.into();
+    Reply::of_problem(429, &body).with("retry-after", seconds.to_string())
+}

@@ -1,0 +1,105 @@
+//! The login guard: attempts are charged before the password is checked, and refunded on success.
+
+use std::sync::{Arc, LazyLock};
+
+use weirlock_core::text::Mistake;
+use weirlock_core::{Algorithm, Charge, Counter, Hold, Limits, Mode, Plan, Subject};
+
+use crate::tab::Tab;
+use crate::visit::Visit;
+use crate::{Decision, Error, Shield};
+
+/// Counts an account's successes from one address. Any of them shows for 15 to 30 days.
+static SUCCESSES: LazyLock<Arc<Counter>> = LazyLock::new(|| {
+    let limits = counters("known address", "1000000000/15 days sliding-window");
+    limits.expect("the limit is valid").remove(0)
+});
+
+fn counters(name: &str, limits: &str) -> Result<Vec<Arc<Counter>>, Mistake> {
+    let resolved = limits.parse::<Limits>().and_then(|limits| limits.resolve(Algorithm::default()));
+    let resolved = resolved.map_err(|m| Mistake { message: m.within(limits), span: None })?;
+    Ok(Counter::list(&name.into(), "default", &resolved))
+}
+
+/// Limits on failed logins, for each account and for each address.
+#[derive(Debug)]
+pub struct LoginGuard {
+    per_account: Vec<Arc<Counter>>,
+    per_address: Vec<Arc<Counter>>,
+}
+
+/// One try at one account's password.
+#[derive(Debug)]
+pub struct Attempt {
+    shield: Shield,
+    tab: Arc<Tab>,
+    plan: Plan,
+    account: Subject,
+    /// The account and the address together.
+    pair: Subject,
+}
+
+impl LoginGuard {
+    /// A guard whose counts are kept under `name`.
+    pub fn new(name: &str, per_account: &str, per_address: &str) -> Result<Self, Error> {
+        Ok(Self {
+            per_account: counters(&format!("{name} per account"), per_account)?,
+            per_address: counters(&format!("{name} per address"), per_address)?,
+        })
+    }
+
+    /// The visit's attempt on the account with this name. Nothing is charged yet.
+    pub fn attempt(&self, shield: &Shield, visit: &Visit, name: &str) -> Attempt {
+        let (policy, address) = (visit.policy(), visit.address());
+        let account = Subject::account(name);
+        let charge = |subject, counter| Charge {
+            hold: Some(Hold::Cost(Default::default())),
+            shadow: policy.mode == Mode::Shadow,
+            on_store_error: policy.on_store_error,
+            ..Charge::new(subject, counter, 1)
+        };
+        let of_address = self.per_address.iter().map(|counter| charge(address, counter));
+        let charges = of_address.chain(self.per_account.iter().map(|c| charge(account, c)));
+        let is_allowed = shield.with_context(|context| visit.core.is_allowed(context));
+        Attempt {
+            shield: shield.clone(),
+            tab: Tab::new(shield),
+            plan: charges.filter(|_| !is_allowed).collect(),
+            account,
+            pair: Subject::of(&format!("{account} at {address}"), 128),
+        }
+    }
+}
+
+impl Attempt {
+    /// Charges the attempt. It blocks this thread for two questions to the store.
+    ///
+    /// An attempt that is allowed has no quota to show, which would tell a stranger about the account.
+    pub fn decide(&self) -> Decision {
+        let mut plan = self.plan.clone();
+        // Where the owner has logged in, attempts count apart from strangers'.
+        if !plan.is_empty() && self.is_from_a_known_address() {
+            let of_account = plan.charges.iter_mut().filter(|c| c.subject == self.account);
+            of_account.for_each(|charge| charge.subject = self.pair);
+        }
+        let mut decision =
+            self.shield.wait(self.shield.begin_plan(plan, Some(Arc::clone(&self.tab))));
+        decision.quota = decision.quota.take().filter(|_| !decision.is_allowed());
+        decision
+    }
+
+    /// Gives the attempt back, and remembers the address. This never waits for the store.
+    pub fn succeeded(&self) {
+        self.tab.settle(|_, _| Some(0));
+        self.shield.report(self.successes(1), |_, _, _| {});
+    }
+
+    fn is_from_a_known_address(&self) -> bool {
+        let answer = self.shield.inquire(self.successes(0));
+        answer.is_some_and(|(_, outcome)| SUCCESSES.limit.load(outcome.usages[0], outcome.now) > 0)
+    }
+
+    fn successes(&self, cost: u64) -> Plan {
+        Plan::from_iter([Charge::new(self.pair, &SUCCESSES, cost)])
+    }
+}

@@ -1,0 +1,120 @@
+//! Waiting in line, settling and renewing.
+
+use std::cell::Cell;
+
+use weirlock_core::{Terms, Usage};
+
+use super::*;
+
+#[derive(Debug, Clone)]
+enum Act {
+    /// With this patience.
+    Charge(Sketch, Millis),
+    /// One of the open charges, at so many 8ths of its cost.
+    Settle(usize, u64),
+    Renew(usize),
+}
+
+fn act() -> impl Strategy<Value = Act> {
+    prop_oneof![
+        4 => (sketch(), prop_oneof![Just(0), 0..20_000_u64]).prop_map(|(s, wait)| Act::Charge(s, wait)),
+        3 => (0..99_usize, prop_oneof![Just(0), 0..30_u64]).prop_map(|(i, part)| Act::Settle(i, part)),
+        1 => (0..99_usize).prop_map(Act::Renew),
+    ]
+}
+
+fn agree(rig: &str, cases: u32) {
+    const PERIODS: &[&str] = &["second", "10s", "minute", "day", "month"];
+    let (url, waits, refunds) = (rig::start(rig), Cell::new(0), Cell::new(0));
+    let counters = [variants(PERIODS), variants(PERIODS), variants(PERIODS)];
+    let steps = vec((tick(), vec(act(), 1..6)), 1..40);
+    let result = runner(cases).run(&(counters, steps), |(counters, steps)| {
+        let (stores, mut now) = (Stores::new(&url), START);
+        let mut open: Vec<(Charge, Millis)> = Vec::new();
+        for (tick, acts) in &steps {
+            now = moved(now, tick, &counters);
+            let mut take = |index: usize| Some(open.swap_remove(index.checked_rem(open.len())?));
+            let plans = acts.iter().filter_map(|act| match *act {
+                Act::Charge(ref sketch, patience) => {
+                    let mut plan = plan(&counters, sketch, 1);
+                    let is_bucket =
+                        |c: &&mut Charge| c.counter.limit.algorithm == Algorithm::TokenBucket;
+                    plan.charges
+                        .iter_mut()
+                        .filter(is_bucket)
+                        .for_each(|c| c.terms = Terms::Within(patience));
+                    Some(plan).filter(|plan| !plan.is_empty())
+                }
+                Act::Settle(index, part) => take(index).map(|(charge, at)| {
+                    Plan::from_iter([
+                        charge.settlement(at, (charge.cost * part / 8).min(MAX_AMOUNT))
+                    ])
+                }),
+                Act::Renew(index) => {
+                    take(index).map(|(charge, at)| Plan::from_iter([charge.renewal(at)]))
+                }
+            });
+            let plans: Vec<_> = plans.collect();
+            for (plan, outcome) in plans.iter().zip(stores.decide(&plans, now)?) {
+                let made =
+                    plan.due(&outcome).filter(|(charge, _)| charge.terms != Terms::Regardless);
+                open.extend(made.map(|(charge, usage)| (charge.clone(), usage.stamp.max(now))));
+                waits.set(
+                    waits.get() + u32::from(!Decision::new(plan, &outcome, 0).delay.is_zero()),
+                );
+                refunds.set(refunds.get() + u32::from(plan.charges[0].refunds().is_some()));
+            }
+        }
+        Ok(())
+    });
+    result.unwrap_or_else(|failure| panic!("{failure}"));
+    assert!(waits.get() > cases / 4 && refunds.get() > cases, "{waits:?} {refunds:?}");
+}
+
+#[test]
+fn the_table_and_redis_agree() {
+    agree("single", 200);
+}
+
+#[test]
+fn a_cluster_agrees() {
+    agree("cluster", 40);
+}
+
+/// One subject reserves and settles. The other is charged the true costs from the start.
+#[test]
+fn a_refund_never_creates_quota_and_an_immediate_one_is_whole() {
+    let limits = ["40/second", "40/s fixed-window", "40/s sliding-log", "40/s sliding-window"];
+    // A pause, the reserved and the returned cost, and after how many steps it is settled.
+    let steps = vec((0..400_u64, 1..30_u64, 0..30_u64, 0..6_usize), 1..40);
+    let result = runner(300).run(&(select(limits.to_vec()), steps), |(limit, steps)| {
+        let table = weirlock_table::Table::in_memory(0, Default::default()).unwrap();
+        let limit = limit.parse::<Limits>().unwrap().resolve(Algorithm::default()).unwrap()[0];
+        let counter = Counter::one("rule", limit);
+        let [reserver, oracle] =
+            ["a", "b"].map(|name| Charge::new(Subject::of(name, 64), &counter, 0));
+        let make = |charge, now| -> Usage {
+            table.decide(&mut Plan::from_iter([charge]), now).unwrap().usages[0]
+        };
+        let (mut now, mut open, mut all_immediate) = (START, Vec::new(), true);
+        for (step, &(pause, reserved, returned, after)) in steps.iter().enumerate() {
+            now += pause;
+            let total = reserved.saturating_sub(returned);
+            make(reserver.settlement(now, reserved), now);
+            make(oracle.settlement(now, total), now);
+            open.push((
+                step + after,
+                Charge { cost: reserved, ..reserver.clone() }.settlement(now, total),
+            ));
+            all_immediate &= after == 0;
+            for (_, refund) in open.extract_if(.., |(due, _)| *due == step) {
+                make(refund, now);
+            }
+            let [has, should] =
+                [&reserver, &oracle].map(|look| limit.load(make(look.clone(), now), now));
+            prop_assert!(has >= should && (has == should || !all_immediate), "{has} for {should}");
+        }
+        Ok(())
+    });
+    result.unwrap_or_else(|failure| panic!("{failure}"));
+}

@@ -1,0 +1,171 @@
+//! A request's tab: the charges that stay open, to be renewed, settled or given back.
+
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwapOption;
+use weirlock_core::time::Millis;
+use weirlock_core::{Charge, Hold, LEASE, MAX_AMOUNT, Outcome, Plan, Usage};
+
+use crate::Shield;
+use crate::report::Place;
+
+/// Two renewals in a row may be lost before a lease lapses.
+const RENEWAL: Duration = Duration::from_millis(LEASE / 4);
+const TICK: Duration = Duration::from_millis(500);
+
+#[derive(Debug)]
+pub(crate) struct Tab {
+    shield: Shield,
+    /// A forked child's copy must give nothing back.
+    process: u32,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    receipts: Vec<Receipt>,
+    is_released: bool,
+}
+
+/// A charge that was made. Whoever takes it off the tab is the only one to act on it.
+#[derive(Debug)]
+struct Receipt {
+    charge: Charge,
+    at: Millis,
+    place: Place,
+    /// What the app has said so far that the request really cost.
+    spent: Option<u64>,
+}
+
+fn moment(usage: Usage, outcome: &Outcome) -> Millis {
+    usage.stamp.max(outcome.now)
+}
+
+fn is_lease(charge: &Charge) -> bool {
+    charge.hold == Some(Hold::Lease)
+}
+
+impl Tab {
+    pub(crate) fn new(shield: &Shield) -> Arc<Self> {
+        let process = std::process::id();
+        Arc::new(Self { shield: shield.clone(), process, state: Mutex::default() })
+    }
+
+    /// Takes in the open charges that `place` has made for `plan`.
+    pub(crate) fn add(self: &Arc<Self>, plan: &Plan, outcome: &Outcome, place: Place) {
+        let mut state = self.state();
+        let had_lease = state.receipts.iter().any(|receipt| is_lease(&receipt.charge));
+        for (charge, usage) in plan.with(outcome).filter(|(charge, _)| charge.hold.is_some()) {
+            // A reservation of nothing is not made, but can still be exceeded.
+            let is_free = charge.cost == 0 && plan.obstacle(outcome, false).is_none();
+            if is_free || plan.due(outcome).any(|(due, _)| due.is_same_as(charge)) {
+                let at = moment(usage, outcome);
+                state.receipts.push(Receipt { charge: charge.clone(), at, place, spent: None });
+            }
+        }
+        if !had_lease && state.receipts.iter().any(|receipt| is_lease(&receipt.charge)) {
+            self.shield.0.keeper.keep(Arc::downgrade(self));
+        }
+    }
+
+    pub(crate) fn spend(&self, amount: u64, wanted: impl Fn(&Charge) -> bool) {
+        for receipt in self.state().receipts.iter_mut().filter(|receipt| wanted(&receipt.charge)) {
+            receipt.spent = Some((receipt.spent.unwrap_or(0) + amount).min(MAX_AMOUNT));
+        }
+    }
+
+    /// Closes each charge for which `total`, given the charge and what is spent, has an answer.
+    pub(crate) fn settle(&self, total: impl Fn(&Charge, Option<u64>) -> Option<u64>) {
+        let total = |receipt: &Receipt| total(&receipt.charge, receipt.spent);
+        for receipt in self.take(|receipt| total(receipt).is_some()) {
+            if let Some(total) = total(&receipt).filter(|&total| total != receipt.charge.cost) {
+                let plan = Plan::from_iter([receipt.charge.settlement(receipt.at, total)]);
+                self.shield.ask(receipt.place, plan, |_, _| {});
+            }
+        }
+    }
+
+    pub(crate) fn release(&self) {
+        self.state().is_released = true;
+        self.settle(|charge, _| is_lease(charge).then_some(0));
+    }
+
+    fn renew(self: &Arc<Self>) {
+        for mut receipt in self.take(|receipt| is_lease(&receipt.charge)) {
+            let (tab, plan) =
+                (Arc::clone(self), Plan::from_iter([receipt.charge.renewal(receipt.at)]));
+            self.shield.ask(receipt.place, plan, move |_, outcome| {
+                receipt.at =
+                    outcome.map_or(receipt.at, |outcome| moment(outcome.usages[0], &outcome));
+                let mut state = tab.state();
+                state.receipts.push(receipt);
+                if state.is_released {
+                    drop(state);
+                    tab.release();
+                }
+            });
+        }
+    }
+
+    fn take(&self, wanted: impl Fn(&Receipt) -> bool) -> Vec<Receipt> {
+        self.state().receipts.extract_if(.., |receipt| wanted(receipt)).collect()
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Tab {
+    fn drop(&mut self) {
+        if self.process == std::process::id() {
+            self.release();
+        }
+    }
+}
+
+/// Renews leases from a thread of its own, so that a busy event loop can't let them lapse. The
+/// thread starts with a process's first lease.
+#[derive(Default)]
+pub(crate) struct Keeper(ArcSwapOption<(u32, Sender<Weak<Tab>>)>);
+
+impl Keeper {
+    fn keep(&self, tab: Weak<Tab>) {
+        let (known, process) = (self.0.load_full(), std::process::id());
+        if let Some((_, tabs)) = known.as_deref().filter(|&&(owner, _)| owner == process) {
+            return drop(tabs.send(tab));
+        }
+        let (sender, tabs) = mpsc::channel();
+        let _ =
+            std::thread::Builder::new().name("weirlock-leases".into()).spawn(move || renew(&tabs));
+        self.0.compare_and_swap(&known, Some(Arc::new((process, sender))));
+        // A parent's channel may have been in any state at the fork.
+        std::mem::forget(known);
+        self.keep(tab);
+    }
+}
+
+fn renew(arrivals: &Receiver<Weak<Tab>>) {
+    let mut kept = Vec::new();
+    loop {
+        std::thread::sleep(TICK);
+        let now = Instant::now();
+        loop {
+            match arrivals.try_recv() {
+                Ok(tab) => kept.push((tab, now)),
+                Err(TryRecvError::Empty) => break,
+                Err(TryRecvError::Disconnected) => return,
+            }
+        }
+        kept.retain_mut(|(tab, renewed)| {
+            let Some(tab) = tab.upgrade() else { return false };
+            if now - *renewed >= RENEWAL {
+                *renewed = now;
+                tab.renew();
+            }
+            true
+        });
+    }
+}

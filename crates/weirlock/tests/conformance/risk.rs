@@ -1,0 +1,145 @@
+//! The risk score, and the defences against guessing.
+
+use weirlock::door::LoginGuard;
+use weirlock::{Signal, Verdict};
+use weirlock_core::Caller;
+use weirlock_core::time::{DAY, HOUR, MINUTE, SECOND};
+
+use crate::app::{ADDRESS, App, Call, GET};
+
+const LOGINS: &str = "[bots]\nlogin = ['POST /login']";
+const WRONG: Call<'_> = Call { method: "POST", path: "/login", status: 401, ..GET };
+const RIGHT: Call<'_> = Call { status: 200, ..WRONG };
+
+fn scan(app: &App, count: usize) -> Vec<weirlock::Decision> {
+    let miss = |n| app.send(Call { path: &format!("/page{n}"), status: 404, ..GET });
+    (0..count).map(miss).collect()
+}
+
+pub(crate) fn a_scanner_is_tightened_then_challenged_and_never_banned(url: &str) {
+    let policy =
+        "limit = '1000/minute'\n[[rule]]\nname = 'all'\nlimit = '2000/minute'\nby = 'global'";
+    let app = App::new(url, &format!("{policy}\n[bots]\n[ban]"));
+    let decisions = scan(&app, 7);
+    let limits: Vec<_> = decisions.iter().map(|d| d.quota.as_ref().map(|q| q.limit())).collect();
+    assert_eq!(limits[3..], [Some(1000), Some(572), Some(306), None]);
+    assert_eq!(decisions[6].verdict, Verdict::Challenge);
+
+    for _ in 0..200 {
+        app.advance(SECOND);
+        assert_eq!(app.get().verdict, Verdict::Challenge);
+    }
+    assert!(app.send(Call { path: "/site.css", ..GET }).is_allowed());
+    assert_eq!(app.send(Call { from: "192.0.2.6", ..GET }).quota.unwrap().limit(), 1000);
+    let why = app.shield.operator().why(ADDRESS).unwrap();
+    assert_eq!((why.strikes, why.risk.reasons()[0].0), (0, Signal::Unanswered));
+    app.shield.operator().unban(ADDRESS).unwrap();
+    assert_eq!(app.shield.operator().why(ADDRESS).unwrap().risk.score(), 0);
+}
+
+pub(crate) fn waiting_out_a_challenge_gets_in(url: &str) {
+    let app = App::new(url, "[bots]");
+    scan(&app, 20);
+    app.advance(SECOND);
+    app.advance(app.get().retry_after_seconds().unwrap() * SECOND);
+    let decision = app.get();
+    assert!(decision.is_allowed() && decision.risk.score() > 45, "{decision:?}");
+    app.advance(DAY);
+    assert_eq!(app.get().risk.score(), 1);
+
+    let tool = app.send(Call { agent: "sqlmap/1.9", ..GET });
+    assert_eq!((tool.verdict, tool.retry_after), (Verdict::Challenge, None));
+    assert!(app.get().is_allowed(), "one client's headers count against its neighbour");
+}
+
+pub(crate) fn tightening_leaves_one_request(url: &str) {
+    let rule = "[[rule]]\nname = 'r'\nlimit = '30/hour sliding-log'\ncost = 3";
+    let app =
+        App::new(url, &format!("{rule}\n[bots]\nchallenge_at = false\nweights.junk_agent = 100"));
+    assert_eq!(app.admitted(5, Call { agent: "", ..GET }), 1);
+}
+
+pub(crate) fn callers_are_scored_only_on_request(url: &str) {
+    let caller = Caller::new("1");
+    let call = Call { agent: "Nikto/2", caller: Some(&caller), ..GET };
+    assert!(App::new(url, "[bots]").send(call).is_allowed());
+    assert!(!App::new(url, "[bots]\nscore_callers = true").send(call).is_allowed());
+}
+
+pub(crate) fn shadow_mode_scores_and_does_nothing(url: &str) {
+    let app = App::new(url, "limit = '100/minute'\n[bots]\nmode = 'shadow'");
+    let last = scan(&app, 20).pop().unwrap();
+    assert_eq!((last.verdict, last.shadow_verdict), (Verdict::Allow, Some(Verdict::Challenge)));
+    assert_eq!((last.risk.score(), last.quota.unwrap().limit()), (100, 100));
+}
+
+pub(crate) fn failures_count_by_their_share_of_logins(url: &str) {
+    let stuffer = App::new(url, LOGINS);
+    let passed =
+        [WRONG, WRONG, WRONG, WRONG, RIGHT, WRONG, WRONG, WRONG].map(|c| stuffer.admitted(1, c));
+    assert_eq!(passed, [1, 1, 1, 1, 1, 1, 1, 0]);
+
+    let office = App::new(url, LOGINS);
+    for number in 0..200 {
+        office.advance(10 * SECOND);
+        assert!(office.send(if number % 15 == 0 { WRONG } else { RIGHT }).risk.score() < 30);
+    }
+}
+
+pub(crate) fn a_surge_gates_the_route_until_it_is_over(url: &str) {
+    let app = App::new(url, &format!("{LOGINS}\nlogin_surge = '10/hour'"));
+    let mut addresses = (0..).map(|number| format!("198.51.{}.{}", number / 200, number % 200));
+    let mut passes = |call| app.admitted(1, Call { from: &addresses.next().unwrap(), ..call });
+    assert_eq!((0..60).map(|n| passes(if n % 3 == 2 { WRONG } else { RIGHT })).sum::<usize>(), 60);
+    assert_eq!((0..40).map(|_| passes(WRONG)).sum::<usize>(), 21);
+    assert_eq!([passes(RIGHT), passes(GET)], [0, 1]);
+    assert_eq!(app.events("surge"), [r#"surge route="POST /login" failures=41 successes=40"#]);
+    app.advance(2 * HOUR);
+    assert_eq!(passes(RIGHT), 1);
+}
+
+pub(crate) fn an_address_that_guesses_keys_is_barred_before_it_is_identified(url: &str) {
+    let (app, caller) = (App::new(url, "[bots]\nbad_credentials = '3/minute'"), Caller::new("1"));
+    let with_key = |is_right: bool, from| {
+        let mut visit = app.shield.visit(&Call { from, ..GET });
+        let is_asked = app.shield.wants_caller(&mut visit, false);
+        if is_asked && !is_right {
+            app.shield.bad_credential(&mut visit);
+        }
+        let caller = Some(&caller).filter(|_| is_asked && is_right);
+        (is_asked, app.shield.wait(app.shield.begin(&mut visit, caller, [].into_iter())))
+    };
+    assert_eq!([(); 4].map(|()| with_key(false, ADDRESS).0), [true, true, true, false]);
+    let (is_asked, refused) = with_key(true, ADDRESS);
+    assert_eq!((is_asked, refused.retry_after_seconds()), (false, Some(20)));
+    assert!(with_key(true, "192.0.2.6").1.is_allowed());
+    assert_eq!(app.get().risk.reasons()[0], (Signal::LoginFailure, 30));
+    app.advance(20 * SECOND);
+    assert!(with_key(true, ADDRESS).1.is_allowed());
+}
+
+pub(crate) fn the_guard_counts_failures_and_spares_the_owner(url: &str) {
+    let (app, guard) = (App::new(url, ""), LoginGuard::new("login", "3/hour", "5/hour").unwrap());
+    let log_in = |from, name, is_right| {
+        let attempt = guard.attempt(&app.shield, &app.shield.visit(&Call { from, ..GET }), name);
+        let is_allowed = attempt.decide().is_allowed();
+        if is_allowed && is_right {
+            attempt.succeeded();
+        }
+        is_allowed
+    };
+    assert!((0..10).all(|_| log_in(ADDRESS, "Zoë", true)));
+    let strangers = [
+        ("10.0.0.1", "ZOE\u{308}"),
+        ("10.0.0.2", " ｚoë"),
+        ("10.0.0.3", "z\u{200b}oe"),
+        ("10.0.0.4", "zoë"),
+    ];
+    assert_eq!(strangers.map(|(from, name)| log_in(from, name, false)), [true, true, true, false]);
+    assert!(log_in(ADDRESS, "zoë", true));
+
+    let sprayed = ["a", "b", "c", "d", "e", "f"].map(|name| log_in("10.0.0.9", name, false));
+    assert_eq!(sprayed, [true, true, true, true, true, false]);
+    app.advance(20 * MINUTE);
+    assert!(log_in("10.0.0.4", "zoë", true));
+}

@@ -1,0 +1,40 @@
+"""The login guard."""
+
+from starlette.requests import HTTPConnection
+
+from weirlock import _native
+from weirlock._door import Door
+from weirlock._handover import in_thread
+from weirlock._refusal import Refused
+
+
+class LoginAttempt:
+    """One try at a password. It counts as a failure unless `succeeded` is called."""
+
+    def __init__(self, native: _native.Attempt) -> None:
+        self._native = native
+
+    def succeeded(self) -> None:
+        """Give the attempt back, and remember that the account's owner uses this address."""
+        self._native.succeeded()
+
+
+class LoginGuard:
+    """What `shield.login_guard` returns: limits on failed logins, by account and by address."""
+
+    def __init__(self, door: Door, native: _native.LoginGuard) -> None:
+        self._door = door
+        self._native = native
+
+    async def attempt(self, request: HTTPConnection, account: str) -> LoginAttempt:
+        """Charge an attempt on `account`, before its password is checked, or raise `Refused`."""
+        return await in_thread(self.attempt_sync, request, account)
+
+    def attempt_sync(self, request: HTTPConnection, account: str) -> LoginAttempt:
+        """Like `attempt`, for a plain `def` route."""
+        visit = self._door.visit_of(request)
+        attempt = self._native.attempt(visit, account)
+        attempt.decide()
+        if visit.refused:
+            raise Refused(visit)
+        return LoginAttempt(attempt)

@@ -1,0 +1,42 @@
+"""Limits on the messages that a WebSocket receives."""
+
+import anyio
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from weirlock._handover import Handover
+from weirlock._native import Visit
+
+_POLICY_VIOLATION = {"code": 1008, "reason": "Rate limit exceeded"}
+
+
+def with_message_limits(app: ASGIApp, visit: Visit, handover: Handover) -> ASGIApp:
+    """`app`, for which each message waits its turn, and one that can't wait closes the socket."""
+
+    async def limited(scope: Scope, receive: Receive, send: Send) -> None:
+        closed = False
+
+        async def receive_within_limits() -> Message:
+            nonlocal closed
+            message = await receive()
+            if message["type"] != "websocket.receive" or (check := visit.message()) is None:
+                return message
+            if check.pending:
+                await handover.finish(check)
+            if check.refused:
+                closed = True
+                await send({"type": "websocket.close", **_POLICY_VIOLATION})
+                return {"type": "websocket.disconnect", **_POLICY_VIOLATION}
+            if delay := check.take_delay():
+                await anyio.sleep(delay)
+            return message
+
+        async def send_while_open(message: Message) -> None:
+            if not closed:
+                await send(message)
+            elif message["type"] != "websocket.close":
+                # This is how ASGI tells an app that a socket is gone.
+                raise ConnectionResetError("the socket was closed for exceeding its limit")
+
+        await app(scope, receive_within_limits, send_while_open)
+
+    return limited
