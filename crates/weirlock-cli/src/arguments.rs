@@ -53,6 +53,15 @@ pub(crate) enum Command {
     },
     #[command(flatten)]
     OnCall(OnCall),
+    /// Show what the policy would have done to the traffic in access logs
+    Replay {
+        /// Common, combined or JSON logs, plain or gzipped, or - for standard input
+        #[arg(value_name = "LOG", default_value = "-")]
+        logs: Vec<PathBuf>,
+        /// Print a JSON object for each request, in place of a summary
+        #[arg(long)]
+        each: bool,
+    },
     /// List a FastAPI app's routes with the limits that apply
     Routes {
         /// The app, as you would name it to uvicorn
@@ -63,7 +72,7 @@ pub(crate) enum Command {
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum OnCall {
-    /// Explain a subject's limits, strikes and bans, charging nothing
+    /// Explain a subject's limits, risk, strikes and bans, charging nothing
     Why { subject: String },
     /// Ban a subject, or everyone in a block list
     Ban {
@@ -79,7 +88,7 @@ pub(crate) enum OnCall {
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
     },
-    /// Lift a subject's ban, and forget its strikes
+    /// Lift a subject's ban, and forget its strikes and risk
     Unban { subject: String },
     /// Exempt a subject from limits and bans for a while
     Allow {

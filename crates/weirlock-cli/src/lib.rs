@@ -3,6 +3,7 @@
 mod arguments;
 mod on_call;
 mod policy;
+mod replay;
 mod report;
 
 use std::ffi::OsString;
@@ -35,6 +36,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>, routes: Option<Routes<
     let result = match (command, routes) {
         (Command::Init { file }, _) => policy::init(file, &target),
         (Command::Check { file }, _) => policy::check(file, target),
+        (Command::Replay { logs, each }, _) => replay::run(&logs, each, &target),
         (Command::OnCall(command), _) => on_call::run(command, &target),
         (Command::Routes { app }, Some(routes)) => return routes(&app, json),
         (Command::Routes { .. }, None) => Err(Failure::usage(
@@ -45,7 +47,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>, routes: Option<Routes<
         eprintln!("error: {}", failure.message);
         Report::of_failure(&failure)
     });
-    let output = if json { format!("{:#}", report.json) } else { report.text };
+    let output =
+        if json && !report.json.is_null() { format!("{:#}", report.json) } else { report.text };
     if !output.is_empty() {
         // Whoever closed the pipe has read enough.
         let _ = writeln!(std::io::stdout(), "{output}");

@@ -109,7 +109,8 @@ fn read_list(path: &Path) -> Result<Vec<u8>, Failure> {
 fn unban(operator: &Operator, subject: &str) -> Result<Report, Failure> {
     let unbanned = operator.unban(subject)?;
     let state = if unbanned.lifted { "is unbanned" } else { "had no ban of its own" };
-    let mut report = done(operator, subject, &format!("{state}, and its strikes are forgotten"))?;
+    let mut report =
+        done(operator, subject, &format!("{state}, and its strikes and risk are forgotten"))?;
     if let Some(range) = &unbanned.still_covered_by {
         report.text +=
             &format!("\nIt is still covered by a {range}\nUnban that range, or allow the subject.");

@@ -14,6 +14,11 @@ impl Report {
         Self { text: text.into(), json, status: 0 }
     }
 
+    /// For a command that has printed all that it has to say.
+    pub(crate) fn silent() -> Self {
+        Self::new("", Value::Null)
+    }
+
     /// People get the message on standard error.
     pub(crate) fn of_failure(Failure { message, line, status }: &Failure) -> Self {
         Self {

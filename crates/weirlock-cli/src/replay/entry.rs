@@ -1,0 +1,100 @@
+//! One request, as a log records it.
+
+use percent_encoding::percent_decode_str;
+use weirlock_core::time::Millis;
+use weirlock_core::{HeaderValue, Peer, Request};
+
+/// Why a line can't be read.
+pub(super) type Unreadable = &'static str;
+
+#[derive(Debug)]
+pub(super) struct Entry {
+    /// Which of the logs it is from.
+    pub(super) log: usize,
+    pub(super) line: u64,
+    pub(super) time: Millis,
+    pub(super) status: u16,
+    peer: Peer,
+    method: String,
+    path: String,
+    /// By lower-case name. One without a value is known not to have been sent.
+    headers: Vec<(Box<str>, Option<HeaderValue>)>,
+    /// Whether the log records every header that was sent.
+    pub(super) has_all_headers: bool,
+}
+
+impl Entry {
+    pub(super) fn new(
+        time: Millis,
+        address: &str,
+        (method, target): (&str, &str),
+        status: &str,
+    ) -> Result<Self, Unreadable> {
+        let peer = match Peer::parse(address) {
+            _ if address.starts_with("unix:") || address == "@" => Peer::UnixSocket,
+            Peer::Unknown => return Err("it has no client address"),
+            peer => peer,
+        };
+        let path = match target.split_once("://") {
+            Some((_, rest)) if !target.starts_with('/') => {
+                rest.find('/').map_or("/", |at| &rest[at..])
+            }
+            _ => target,
+        };
+        if method.is_empty()
+            || !method.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-')
+        {
+            return Err("its request isn't HTTP");
+        }
+        let path = path.split(['?', '#']).next().unwrap_or_default();
+        Ok(Self {
+            log: 0,
+            line: 0,
+            time,
+            status: status.parse().map_err(|_| "it has no status")?,
+            peer,
+            method: method.to_ascii_uppercase(),
+            path: percent_decode_str(path).decode_utf8_lossy().into(),
+            headers: Vec::new(),
+            has_all_headers: false,
+        })
+    }
+
+    /// Logs write a dash, or nothing, for a header that wasn't sent.
+    pub(super) fn record(&mut self, name: &str, value: &str) {
+        let value = Some(value).filter(|value| !matches!(*value, "" | "-"));
+        self.headers.push((name.to_ascii_lowercase().into(), value.map(|v| v.as_bytes().into())));
+    }
+}
+
+/// The method and the target in a request line.
+pub(super) fn split_request(line: &str) -> Result<(&str, &str), Unreadable> {
+    let (method, rest) = line.split_once(' ').ok_or("its request isn't HTTP")?;
+    Ok((method, rest.rsplit_once(" HTTP/").map_or(rest, |(target, _)| target)))
+}
+
+impl Request for Entry {
+    fn method(&self) -> &str {
+        &self.method
+    }
+
+    fn path(&self) -> &str {
+        &self.path
+    }
+
+    fn root_path(&self) -> &str {
+        ""
+    }
+
+    fn peer(&self) -> Peer {
+        self.peer
+    }
+
+    fn header(&self, name: &str) -> Option<HeaderValue> {
+        self.headers.iter().find(|(known, _)| **known == *name)?.1.clone()
+    }
+
+    fn records(&self, name: &str) -> bool {
+        self.has_all_headers || self.headers.iter().any(|(known, _)| **known == *name)
+    }
+}

@@ -1,0 +1,191 @@
+//! Reading logs line by line, and merging several by time.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::bufread::MultiGzDecoder;
+use indicatif::ProgressBar;
+use serde_json::{Value, json};
+use weirlock_core::text::quoted;
+
+use super::entry::{Entry, Unreadable};
+use super::{json_format, text_format};
+use crate::report::Failure;
+
+const LONGEST_LINE: u64 = 128 << 10;
+const BUFFER: usize = 64 << 10;
+const MOST_SHOWN: usize = 5;
+const GZIP: [u8; 2] = [0x1f, 0x8b];
+
+/// The entries of all logs, the earliest first as far as each log is in order.
+pub(super) struct Logs {
+    logs: Vec<Log>,
+    skipped: Skipped,
+}
+
+struct Log {
+    name: String,
+    reader: Box<dyn BufRead>,
+    ending: u8,
+    buffer: Vec<u8>,
+    line: u64,
+    next: Option<Entry>,
+    has_entries: bool,
+    first_flaw: Option<String>,
+    error: Option<io::Error>,
+}
+
+/// The lines that couldn't be read.
+#[derive(Default)]
+pub(super) struct Skipped {
+    count: u64,
+    first: Vec<String>,
+}
+
+impl Logs {
+    pub(super) fn open(paths: &[PathBuf], progress: &ProgressBar) -> Result<Self, Failure> {
+        if paths.iter().filter(|path| *path == "-").count() > 1 {
+            return Err(Failure::usage("standard input can be read only once"));
+        }
+        let mut all = Self { logs: Vec::new(), skipped: Skipped::default() };
+        for path in paths {
+            let name =
+                if path == "-" { "standard input".into() } else { path.display().to_string() };
+            let fault = |error| Failure::new(format!("can't read {name}: {error}"));
+            let mut log = Log::open(path, name.clone(), progress).map_err(fault)?;
+            log.advance(all.logs.len(), &mut all.skipped);
+            log.check()?;
+            all.logs.push(log);
+        }
+        Ok(all)
+    }
+
+    /// The lines that were skipped, unless a log broke off.
+    pub(super) fn finish(self) -> Result<Skipped, Failure> {
+        self.logs.iter().try_for_each(Log::check).map(|()| self.skipped)
+    }
+}
+
+impl Iterator for Logs {
+    type Item = Entry;
+
+    fn next(&mut self) -> Option<Entry> {
+        let heads = self.logs.iter().filter_map(|log| log.next.as_ref());
+        let index = heads.min_by_key(|entry| entry.time)?.log;
+        let entry = self.logs[index].next.take();
+        self.logs[index].advance(index, &mut self.skipped);
+        entry
+    }
+}
+
+impl Log {
+    fn open(path: &Path, name: String, progress: &ProgressBar) -> io::Result<Self> {
+        let source: Box<dyn Read> = if path == "-" {
+            progress.set_style(
+                indicatif::ProgressStyle::with_template("{bytes}").expect("it is valid"),
+            );
+            Box::new(io::stdin())
+        } else {
+            let file = File::open(path)?;
+            progress.inc_length(file.metadata()?.len());
+            Box::new(file)
+        };
+        let mut raw = BufReader::with_capacity(BUFFER, progress.wrap_read(source));
+        let is_zipped = raw.fill_buf()?.starts_with(&GZIP);
+        let plain: Box<dyn Read> =
+            if is_zipped { Box::new(MultiGzDecoder::new(raw)) } else { Box::new(raw) };
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain);
+        let mut text = BufReader::with_capacity(BUFFER, text);
+
+        let mut start = Vec::new();
+        text.by_ref().take(4096).read_to_end(&mut start)?;
+        let ending = if start.contains(&b'\r') && !start.contains(&b'\n') { b'\r' } else { b'\n' };
+        Ok(Self {
+            name,
+            reader: Box::new(io::Cursor::new(start).chain(text)),
+            ending,
+            buffer: Vec::new(),
+            line: 0,
+            next: None,
+            has_entries: false,
+            first_flaw: None,
+            error: None,
+        })
+    }
+
+    /// Reads on to the next entry.
+    fn advance(&mut self, index: usize, skipped: &mut Skipped) {
+        while let Some(is_whole) =
+            self.read_line().unwrap_or_else(|e| self.error.replace(e).and(None))
+        {
+            let text = String::from_utf8_lossy(&self.buffer);
+            let text =
+                text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}' || c == '\0');
+            match if is_whole { parse(text) } else { Err("it is longer than 128 KB") } {
+                _ if text.is_empty() => {}
+                Ok(mut entry) => {
+                    (entry.log, entry.line) = (index, self.line);
+                    self.next = Some(entry);
+                    self.has_entries = true;
+                    return;
+                }
+                Err(why) => {
+                    let flaw = || format!("line {}: {why}: {}", self.line, quoted(text));
+                    self.first_flaw.get_or_insert_with(flaw);
+                    skipped.count += 1;
+                    if skipped.first.len() < MOST_SHOWN {
+                        skipped.first.push(format!("{}, {}", self.name, flaw()));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Fills the buffer with a line or, if that is too long, with its start. Returns which.
+    fn read_line(&mut self) -> io::Result<Option<bool>> {
+        self.buffer.clear();
+        let length =
+            self.reader.by_ref().take(LONGEST_LINE).read_until(self.ending, &mut self.buffer)?;
+        let is_whole = (length as u64) < LONGEST_LINE || self.buffer.ends_with(&[self.ending]);
+        if !is_whole {
+            self.reader.skip_until(self.ending)?;
+        }
+        self.line += 1;
+        Ok((length > 0).then_some(is_whole))
+    }
+
+    fn check(&self) -> Result<(), Failure> {
+        let Self { name, line, .. } = self;
+        Err(Failure::new(match (&self.error, &self.first_flaw) {
+            (Some(error), _) => format!("can't read {name} past line {line}: {error}"),
+            _ if self.has_entries => return Ok(()),
+            (None, Some(flaw)) => format!("no line of {name} can be read as a request; {flaw}"),
+            (None, None) => format!("{name} is empty"),
+        }))
+    }
+}
+
+/// Each line's format is told by itself. JSON may follow a prefix, as syslog's or Docker's.
+fn parse(line: &str) -> Result<Entry, Unreadable> {
+    if line.starts_with('{') {
+        return json_format::parse(line);
+    }
+    text_format::parse(line).or_else(|why| match line.find("{\"") {
+        Some(at) if line.ends_with('}') => json_format::parse(&line[at..]),
+        _ => Err(why),
+    })
+}
+
+impl Skipped {
+    pub(super) fn describe(&self) -> Option<String> {
+        let noun = if self.count == 1 { "line" } else { "lines" };
+        let shown = self.first.join("\n  ");
+        (self.count > 0).then(|| format!("{} unreadable {noun} left out:\n  {shown}", self.count))
+    }
+
+    pub(super) fn to_json(&self) -> Value {
+        json!({ "count": self.count, "first": self.first })
+    }
+}

@@ -1,0 +1,107 @@
+//! Replays entries in the order of their times, and yields the results in the order of their lines.
+//!
+//! A server logs a request when it ends, so lines are somewhat out of order. A window of them is
+//! held back to be sorted, which keeps memory flat however long the log.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use weirlock_core::time::{DAY, MINUTE, Millis};
+
+use super::entry::Entry;
+
+const WINDOW: usize = 8192;
+/// So many late lines in a row are an earlier log that was appended to a later one.
+const RESTART: u64 = 100;
+
+pub(super) struct Timeline<I, F, T> {
+    entries: I,
+    replay: F,
+    /// From the entry numbered `first` on.
+    window: VecDeque<Slot<T>>,
+    first: usize,
+    /// The times and numbers of the entries that wait.
+    waiting: BTreeSet<(Millis, usize)>,
+    now: Millis,
+    /// What restarts have added to the log's time.
+    shift: Millis,
+    late: u64,
+    late_in_a_row: u64,
+}
+
+enum Slot<T> {
+    Waiting(Entry),
+    Done(T),
+}
+
+impl<I: Iterator<Item = Entry>, F: FnMut(&Entry, Millis) -> T, T> Timeline<I, F, T> {
+    pub(super) fn new(entries: I, replay: F) -> Self {
+        let (window, waiting) = Default::default();
+        Self {
+            entries,
+            replay,
+            window,
+            first: 0,
+            waiting,
+            now: 0,
+            shift: 0,
+            late: 0,
+            late_in_a_row: 0,
+        }
+    }
+
+    /// How many entries were too far out of order to be replayed at their time.
+    pub(super) fn late(&self) -> u64 {
+        self.late
+    }
+
+    fn fill(&mut self) {
+        while self.window.len() < WINDOW
+            && let Some(entry) = self.entries.next()
+        {
+            self.waiting.insert((entry.time, self.first + self.window.len()));
+            self.window.push_back(Slot::Waiting(entry));
+        }
+    }
+
+    /// The clock never goes back.
+    fn move_to(&mut self, time: Millis) {
+        let is_late = time + self.shift + MINUTE < self.now;
+        self.late += u64::from(is_late);
+        self.late_in_a_row = if is_late { self.late_in_a_row + 1 } else { 0 };
+        if self.late_in_a_row == RESTART {
+            self.shift = (self.now + DAY - time).min(1 << 46);
+        }
+        self.now = self.now.max(time + self.shift);
+    }
+
+    fn replay(&mut self, index: usize) {
+        if let Slot::Waiting(entry) = &self.window[index] {
+            self.window[index] = Slot::Done((self.replay)(entry, self.now));
+        }
+    }
+}
+
+impl<I: Iterator<Item = Entry>, F: FnMut(&Entry, Millis) -> T, T> Iterator for Timeline<I, F, T> {
+    type Item = T;
+
+    fn next(&mut self) -> Option<T> {
+        self.fill();
+        let held_back = if self.window.len() == WINDOW { WINDOW / 2 } else { 0 };
+        while matches!(self.window.front()?, Slot::Waiting(_)) && self.waiting.len() > held_back {
+            let Some((time, number)) = self.waiting.pop_first() else { break };
+            self.move_to(time);
+            self.replay(number - self.first);
+        }
+        // If half of the window came before it, it is far ahead. The clock doesn't follow it there.
+        if let Slot::Waiting(entry) = self.window.front()? {
+            self.waiting.remove(&(entry.time, self.first));
+            self.late += 1;
+            self.replay(0);
+        }
+        self.first += 1;
+        match self.window.pop_front()? {
+            Slot::Done(result) => Some(result),
+            Slot::Waiting(_) => unreachable!("it has just been replayed"),
+        }
+    }
+}
