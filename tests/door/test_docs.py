@@ -4,11 +4,19 @@ import re
 from types import SimpleNamespace
 
 import pytest
+from fastapi.testclient import TestClient
 from rigs.server import ROOT
 
 from weirlock import Shield
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# The files that the pages' policies name.
+LISTS = {
+    "agents.json": '[{"pattern": "Gobbler/", "tags": ["ai-crawler"]}]',
+    "googlebot.json": '{"prefixes": [{"ipv4Prefix": "192.0.2.0/28"}]}',
+    "bingbot.json": '{"prefixes": [{"ipv6Prefix": "2001:db8::/32"}]}',
+    "more-bing.txt": "198.51.100.0/24 # a comment",
+}
 
 
 def examples(language):
@@ -16,8 +24,33 @@ def examples(language):
     return {page.name: found for page in PAGES if (found := pattern.findall(page.read_text()))}
 
 
+def run(page):
+    """The names that a page's Python defines."""
+    # What the pages leave to the reader's own app.
+    names = {
+        "accounts": SimpleNamespace(verify=verify),
+        "current_user": dict,
+        "model": SimpleNamespace(generate=generate),
+        "shield": Shield(),
+    }
+    for code in examples("python")[page]:
+        exec(code, names)
+    return names
+
+
+async def verify(_, password):
+    return password == "right"
+
+
+async def generate(prompt):
+    for word in prompt.text.split():
+        yield word
+
+
 @pytest.mark.parametrize("page", examples("toml"))
 def test_policies_are_valid(page, tmp_path, weirlock):
+    for name, text in {**LISTS, "challenge.html": examples("html")["challenges.md"][0]}.items():
+        (tmp_path / name).write_text(text)
     for policy in examples("toml")[page]:
         (tmp_path / "weirlock.toml").write_text(policy)
         assert "is valid" in weirlock("check").stdout
@@ -25,11 +58,48 @@ def test_policies_are_valid(page, tmp_path, weirlock):
 
 @pytest.mark.parametrize("page", examples("python"))
 def test_code_runs(page, rate_limits):
-    # What the pages leave to the reader's own app.
-    names = {"accounts": SimpleNamespace(), "current_user": dict, "shield": Shield()}
-    for code in examples("python")[page]:
-        exec(code, names)
+    names = run(page)
     for name, test in list(names.items()):
         if name.startswith("test_"):
             test(rate_limits)
     assert isinstance(names["shield"], Shield)
+
+
+def test_the_client_earns_a_pass():
+    names = run("challenges.md")
+    client = TestClient(names["app"])
+    assert client.get("/signup").status_code == 429
+    assert names["get"](client, "/signup").status_code == 200
+
+
+def test_the_handler_reads_and_adds_risk(rate_limits):
+    client = TestClient(run("bots.md")["app"])
+    replies = [client.post("/comments?honeypot=x").json() for _ in range(2)]
+    assert [reply["held_for_review"] for reply in replies] == [False, True]
+
+
+def test_guessing_passwords_is_challenged(rate_limits):
+    client = TestClient(run("bots.md")["app"])
+    replies = [client.post("/login", json={"username": "ann", "password": "x"}) for _ in range(6)]
+    assert [reply.status_code for reply in replies] == [401] * 5 + [429]
+
+
+def test_the_recipes_charge_what_they_say(rate_limits):
+    client = TestClient(run("costs.md")["app"])
+
+    def left(path, **options):
+        return int(client.post(path, **options).headers["x-ratelimit-remaining"])
+
+    assert [client.get("/export?rows=6000").status_code for _ in range(2)] == [200, 429]
+    assert [left("/complete", json={"text": "a b c"}) for _ in range(2)] == [99_500, 99_497]
+    assert [left(f"/orders?product={product}") for product in ("x", 1, 1)] == [9, 9, 8]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
