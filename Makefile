@@ -3,13 +3,13 @@ BIN := .venv/bin
 OLD_FASTAPI := .venv/old-fastapi
 export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 
-.PHONY: demo test lint build bench test-servers
+.PHONY: demo test lint build bench test-servers test-traefik
 
 demo: .venv/demo.installed build
 	@$(BIN)/python examples/demo.py
 
 test: lint build $(OLD_FASTAPI)
-	@scripts/need redis-server nginx chromium curl openssl
+	@scripts/need redis-server nginx caddy chromium curl openssl
 	cargo test --locked --workspace --exclude weirlock-python
 	PYTHONPATH=$(OLD_FASTAPI) EXPECTED_FASTAPI=0.115 $(BIN)/pytest -q tests/door
 	$(BIN)/pytest -q
@@ -18,6 +18,7 @@ lint: .venv/test.installed
 	@(cargo fmt --version && cargo clippy --version) >/dev/null 2>&1 || rustup component add rustfmt clippy
 	cargo fmt --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked -p weirlock --no-default-features -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
@@ -41,6 +42,12 @@ test-servers: .venv/test.installed build
 		cargo test --locked -q -p weirlock; \
 		$(BIN)/pytest -q tests/stores --ignore tests/stores/test_outages.py; \
 	done
+
+# Forward-auth through Traefik, from conda-forge. It needs micromamba.
+TRAEFIK := $(CURDIR)/target/servers/traefik
+test-traefik: .venv/test.installed build
+	@[ -d $(TRAEFIK) ] || micromamba create -q -y -p $(TRAEFIK) -c conda-forge traefik
+	TRAEFIK=$(TRAEFIK)/bin/traefik $(BIN)/pytest -q -m traefik
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

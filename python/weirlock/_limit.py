@@ -75,8 +75,9 @@ class Limit:
                 await self.door.handover.finish(visit)
             if visit.refused:
                 # A route's request and its tokens are charged together or not at all.
-                for other in route.rules.values() if self.cost else ():
-                    visit.settle(other.name, 0)
+                for limit, other in route.rules.items():
+                    if self.cost or limit not in route.decided:
+                        visit.settle(other.name, 0)
                 raise exception_for(visit)
             if delay := visit.take_delay():
                 await anyio.sleep(delay)

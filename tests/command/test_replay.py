@@ -57,6 +57,10 @@ def nginx(time, address, target, agent, status):
     )
 
 
+def docker(*entry):
+    return json.dumps({"log": combined(*entry) + "\n", "stream": "stdout"})
+
+
 def log(form=combined, traffic=TRAFFIC):
     return "".join(form(START + timedelta(seconds=s), *rest) + "\n" for s, *rest in traffic)
 
@@ -78,17 +82,18 @@ def column(done, name="verdict"):
     return [json.loads(line)[name] for line in done.stdout.splitlines()]
 
 
-@pytest.mark.parametrize("form", [combined, behind_a_proxy, with_syslog, caddy, traefik, nginx])
+@pytest.mark.parametrize("form", [combined, behind_a_proxy, with_syslog, caddy, traefik, nginx, docker])
 def test_every_format_gives_the_same_verdicts(form, replay):
     done = replay(log(form))
     assert (column(done), column(done, "line"), done.stderr) == (VERDICTS, [1, 2, 3, 4, 5], "")
     assert column(done, "subject")[2:4] == ["ip:192.0.2.1", "ip:2001:db8::/64"]
     assert column(done, "rule") == ["api", "api", "api", None, "api"]
-    assert column(done, "risk") == [1, 1, 1, 53, 21]
+    assert column(done, "risk") == [1, 1, 1, 51, 21]
 
 
-def test_a_header_that_is_not_recorded_is_not_missing(replay):
-    assert max(column(replay(log(common)), "risk")) == 1
+@pytest.mark.parametrize("rest", ["", ' uct="0.1" uht="0.2"', ' "-" "-" 42 "router" "-" 3ms'])
+def test_a_header_that_is_not_recorded_is_not_missing(rest, replay):
+    assert max(column(replay(log(lambda *entry: common(*entry) + rest)), "risk")) == 1
 
 
 @pytest.mark.parametrize(
@@ -108,7 +113,7 @@ def test_a_log_reads_the_same_however_it_was_saved(save, replay):
 
 def test_standard_input_and_several_logs_by_time(replay):
     assert column(replay(input=log())) == VERDICTS
-    done = replay(log(caddy, TRAFFIC[1::2]), log(combined, TRAFFIC[::2]))
+    done = replay(log(caddy, TRAFFIC[1::2]), log(combined, TRAFFIC[::2]), "")
     assert column(done) == ["allow", "allow", "throttle", "challenge", "allow"]
     assert column(done, "file") == ["1.log", "1.log", "0.log", "0.log", "1.log"]
 
@@ -129,7 +134,7 @@ def test_the_summary_names_rules_clients_and_unreadable_lines(replay):
     text = replay(junk + log(), flags=()).stdout
     rows = [line.split() for line in text.splitlines()]
     assert ["api", "3", "1", "0", "0", "0"] in rows
-    assert "challenge, risk 53 (scanner_agent 50, unanswered 2, walk 1)" in text
+    assert "risk 51 (scanner_agent 50, walk 1)" in text
     assert ("8 unreadable lines" in text, text.count("junk"), "\x1b" in text) == (True, 5, False)
     summary = json.loads(replay(log(), flags=["--json"]).stdout)
     assert (summary["requests"], summary["clients"][0]["rule"]) == (5, "api")

@@ -98,7 +98,7 @@ def test_many_missing_items_of_one_route_are_one_miss():
 def test_a_walk_over_unrelated_endpoints_is_challenged_and_one_over_ids_is_not():
     app, _ = shielded(bots=True)
     app.get("/{path:path}")(lambda: "")
-    assert {status(app, "curl/8", f"/items/{n}/photos/{n}") for n in range(200)} == {200}
+    assert {status(app, "curl/8", f"/items/hat{n}/photos/{n}") for n in range(200)} == {200}
     assert [status(app, "curl/8", f"/part{n}") for n in range(49)][-2:] == [200, 429]
 
 

@@ -44,6 +44,7 @@ def test_a_cost_may_come_from_the_request_or_from_its_body(store):
     replies = [TestClient(app).post("/chat", json={"max_tokens": n}) for n in (7, 7, 11)]
     assert [reply.status_code for reply in replies] == [200, 429, 429]
     assert [reply.headers.get("retry-after") for reply in replies] == [None, "1440", None]
+    assert "more than the limit can ever hold" in replies[2].json()["detail"]
 
 
 @pytest.mark.parametrize("cost", [-1, "3", 1.5, None, True, 10**13])
@@ -202,3 +203,10 @@ def test_messages_wait_or_close_the_socket(max_wait, passed, store):
 def test_a_mistake_is_named(options, message):
     with pytest.raises(PolicyError, match=message):
         shielded()[1].limit(**options)
+
+
+def test_a_later_rule_of_the_same_name_charges_the_difference():
+    app, shield = shielded(rules=[{"name": "credits", "limit": "100/day"}])
+    report = shield.limit("100/day", name="credits", cost=lambda: 30)
+    app.get("/report", dependencies=[Depends(report)])(ok)
+    assert call(app, "/report").headers["x-ratelimit-remaining"] == "70"

@@ -9,7 +9,7 @@ import time
 from urllib.parse import urlencode
 
 import pytest
-from fastapi import Depends
+from fastapi import Depends, FastAPI
 from fastapi.responses import PlainTextResponse
 from rigs.asgi import call, ok, shielded
 from rigs.captcha import Provider
@@ -262,3 +262,11 @@ def test_a_mistake_is_named(settings, message):
     with pytest.raises(PolicyError, match=message) as caught:
         shielded(**settings)
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_mounted_app_names_the_gate_of_its_shield():
+    app, shield = shielded(challenge={"difficulty": 2})
+    inner = FastAPI(dependencies=[Depends(shield.limit(challenge="always", by=lambda: None))])
+    inner.get("/join")(ok)
+    app.mount("/v1", inner)
+    assert call(app, "/v1/join").json()["submit"] == "/.weirlock/pass"

@@ -9,9 +9,11 @@ use weirlock::{Builder, Shield};
 use weirlock_core::text::Mistake;
 use weirlock_core::time::parse_duration;
 
+use crate::serve::{Serve, Show};
+
 pub(crate) const DEFAULT_POLICY: &str = "weirlock.toml";
 
-/// Rate limits and bans for HTTP APIs, exact across workers and hosts.
+/// Rate limits and bot defence for HTTP APIs, exact across workers and hosts.
 #[derive(Debug, Parser)]
 #[command(name = "weirlock", bin_name = "weirlock", version)]
 #[command(after_help = "A SUBJECT is an address, a range, user:ID or key:DIGEST.\n\
@@ -62,6 +64,10 @@ pub(crate) enum Command {
         #[arg(long)]
         each: bool,
     },
+    /// Protect any HTTP server, as a reverse proxy or as a proxy's check endpoint
+    Serve(Serve),
+    /// Serve a live page of the whole fleet
+    Dashboard(Show),
     /// List a FastAPI app's routes with the limits that apply
     Routes {
         /// The app, as you would name it to uvicorn
@@ -105,7 +111,7 @@ pub(crate) enum OnCall {
     Doctor,
 }
 
-fn duration(text: &str) -> Result<Duration, Mistake> {
+pub(crate) fn duration(text: &str) -> Result<Duration, Mistake> {
     parse_duration(text).map(Duration::from_millis)
 }
 

@@ -5,6 +5,7 @@ mod on_call;
 mod policy;
 mod replay;
 mod report;
+mod serve;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -37,6 +38,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>, routes: Option<Routes<
         (Command::Init { file }, _) => policy::init(file, &target),
         (Command::Check { file }, _) => policy::check(file, target),
         (Command::Replay { logs, each }, _) => replay::run(&logs, each, &target),
+        (Command::Serve(options), _) => serve::gateway(options, &target, json),
+        (Command::Dashboard(options), _) => serve::dashboard(options, &target, json),
         (Command::OnCall(command), _) => on_call::run(command, &target),
         (Command::Routes { app }, Some(routes)) => return routes(&app, json),
         (Command::Routes { .. }, None) => Err(Failure::usage(

@@ -14,15 +14,19 @@ use crate::report::{Failure, Report, columns};
 
 const MAX_LIST_SIZE: u64 = 64 << 20;
 
-pub(crate) fn run(command: OnCall, target: &Target) -> Result<Report, Failure> {
-    let operator = target.builder().operator().map_err(|error| match error {
+pub(crate) fn operator(target: &Target) -> Result<Operator, Failure> {
+    target.builder().operator().map_err(|error| match error {
         Error::Store(why) if target.store.is_none() && target.policy_file().is_none() => {
             Failure::new(format!(
                 "{why}\nThere is no {DEFAULT_POLICY} here: --policy or --store names a store."
             ))
         }
         error => error.into(),
-    })?;
+    })
+}
+
+pub(crate) fn run(command: OnCall, target: &Target) -> Result<Report, Failure> {
+    let operator = operator(target)?;
     if !matches!(command, OnCall::Doctor)
         && let Some(doubt) = operator.doubt()?
     {

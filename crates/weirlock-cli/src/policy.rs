@@ -29,7 +29,7 @@ pub(crate) fn check(file: Option<PathBuf>, mut target: Target) -> Result<Report,
     let path = file.or(target.policy).unwrap_or(DEFAULT_POLICY.into());
     let shown = path.display().to_string();
     target.policy = Some(path);
-    let policy = target.builder().policy()?;
+    let policy = target.builder().checked()?;
 
     let store = policy.storage.url.to_string();
     let mode = |rule: &Rule| if rule.is_shadow(policy.mode) { "shadow" } else { "enforce" };

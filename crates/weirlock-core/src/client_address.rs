@@ -87,7 +87,7 @@ impl Proxies {
         self.hops(forwarded).next().flatten().filter(|_| !replaced)
     }
 
-    fn trusts(&self, peer: Peer) -> bool {
+    pub(crate) fn trusts(&self, peer: Peer) -> bool {
         match peer.address() {
             Some(address) => self.trusted.contains(address),
             None => peer == Peer::UnixSocket && self.trust_unix_socket,

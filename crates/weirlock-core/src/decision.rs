@@ -115,6 +115,12 @@ impl Decision {
         self.verdict == Verdict::Allow
     }
 
+    /// Whether the client may belong among the most refused, or the riskiest.
+    #[doc(hidden)]
+    pub fn is_notable(&self) -> bool {
+        !self.is_allowed() || self.shadow_verdict.is_some() || self.risk.is_notable()
+    }
+
     #[doc(hidden)]
     pub fn refusal(verdict: Verdict, wait: Option<Millis>) -> Self {
         Self { verdict, retry_after: wait.map(Duration::from_millis), ..Self::default() }
@@ -131,7 +137,9 @@ impl Decision {
             }
             _ if plan.lacks_pass => Self::refusal(Verdict::Challenge, None),
             (_, Some(scoring)) if plan.challenges(outcome, false) => {
-                let for_limits = plan.obstacle(outcome, false).map_or(0, |(_, wait)| wait);
+                let without_a_wait = if decision.is_allowed() { 0 } else { Millis::MAX };
+                let for_limits =
+                    decision.retry_after.map_or(without_a_wait, |w| w.as_millis() as Millis + age);
                 let wait = scoring.clear_after(&outcome.risk).map(|wait| wait.max(for_limits));
                 let wait = wait.filter(|&wait| wait < Millis::MAX);
                 Self::refusal(Verdict::Challenge, wait.map(|wait| wait.saturating_sub(age)))
@@ -144,13 +152,19 @@ impl Decision {
     fn of_limits(plan: &Plan, outcome: &Outcome, age: Millis) -> Self {
         let now = outcome.now;
         let enforced = || plan.with(outcome).filter(|(charge, _)| !charge.shadow);
-        // Nobody knows when a slot will be free, so a second is as good a guess as any.
-        let wait = |charge: &Charge, wait| match charge.hold {
-            Some(Hold::Lease) if wait < Millis::MAX => SECOND,
-            _ => wait,
-        };
-        let waits =
-            enforced().filter_map(|(c, usage)| Some((c, usage, wait(c, c.wait(usage, now)?))));
+        let waits = enforced().filter_map(|(charge, usage)| {
+            let (wait, limit) = (charge.wait(usage, now)?, &charge.counter.limit);
+            let needed = limit.load(usage, now) + charge.cost;
+            let sooner = match (&charge.hold, &plan.scoring) {
+                // Nobody knows when a slot will be free, so a second is as good a guess as any.
+                (Some(Hold::Lease), _) if wait < Millis::MAX => Some(SECOND),
+                (_, Some(scoring)) if (charge.capacity..=limit.capacity).contains(&needed) => {
+                    scoring.room_after(&outcome.risk, limit.capacity, needed)
+                }
+                _ => None,
+            };
+            Some((charge, usage, sooner.map_or(wait, |sooner| sooner.min(wait))))
+        });
         if let Some((charge, usage, wait)) = waits.max_by_key(|&(.., wait)| wait) {
             let wait = (wait < Millis::MAX).then(|| wait.saturating_sub(age));
             let quota = Quota::new(charge, usage, now);

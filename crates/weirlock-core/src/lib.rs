@@ -9,6 +9,7 @@ mod algorithm;
 pub mod ban;
 pub mod bots;
 mod caller;
+mod callers;
 pub mod challenge;
 mod charge;
 mod client_address;
@@ -32,6 +33,7 @@ mod visit;
 
 pub use algorithm::Usage;
 pub use caller::Caller;
+pub use callers::{BadCredential, Identity};
 pub use charge::{Charge, Hold, Terms};
 pub use client_address::Peer;
 pub use decision::{Decision, Quota, Verdict};

@@ -12,6 +12,8 @@ use crate::{Charge, Subject, Usage};
 pub struct Watch {
     /// Whose ban refuses the request, and who earns its strikes.
     pub client: Subject,
+    /// If that is a pass, the address that it is shown from, whose ban refuses the request too.
+    pub address: Option<Subject>,
     /// What strikes lead to.
     pub ladder: Ladder,
     /// Earlier refusals that the store hasn't seen.
@@ -71,7 +73,8 @@ impl Plan {
 
     /// Whom the plan is about, perhaps with repeats: the watched client first, then the scored one.
     pub fn subjects(&self) -> impl Iterator<Item = &Subject> {
-        let watched = self.watch.iter().map(|watch| &watch.client);
+        let watched =
+            self.watch.iter().flat_map(|watch| [&watch.client].into_iter().chain(&watch.address));
         let scored = self.scoring.iter().map(|scoring| &scoring.client);
         watched.chain(scored).chain(self.charges.iter().map(|charge| &charge.subject))
     }
@@ -80,7 +83,10 @@ impl Plan {
     pub fn tighten(&mut self, risk: &Risk) {
         let Some(scoring) = &self.scoring else { return };
         for charge in self.charges.iter_mut().filter(|charge| charge.tightens) {
-            charge.capacity = scoring.tighten(charge.counter.limit.capacity, charge.cost, risk);
+            charge.capacity =
+                scoring.tighten(charge.counter.limit.capacity, charge.cost, risk.score());
+            // A score never leads to a ban, and nobody can say just when this one will let up.
+            charge.strikes &= charge.capacity == charge.counter.limit.capacity;
         }
     }
 

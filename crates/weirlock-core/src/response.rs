@@ -137,8 +137,13 @@ impl<'a> Problem<'a> {
     /// The problem to report, unless `decision` lets the request pass.
     pub fn of(decision: &'a Decision) -> Option<Self> {
         const TOO_MANY: &str = "Too Many Requests";
+        const TOO_COSTLY: &str =
+            "Rate limit exceeded: the request costs more than the limit can ever hold";
+        let never_fits = decision.retry_after.is_none()
+            && decision.quota.as_ref().is_some_and(|q| q.capacity > 0);
         let (status, title, kind, detail) = match decision.verdict {
             Verdict::Allow => return None,
+            Verdict::Throttle if never_fits => (429, TOO_MANY, Some("quota-exceeded"), TOO_COSTLY),
             Verdict::Throttle => (429, TOO_MANY, Some("quota-exceeded"), "Rate limit exceeded"),
             Verdict::Ban => (429, TOO_MANY, Some("abnormal-usage-detected"), "Client is banned"),
             Verdict::Challenge => {

@@ -13,11 +13,13 @@ pub const MAX_SCORE: u8 = 100;
 pub const POINT: u32 = 256;
 /// A client that stops is soon clear, however long it went on.
 const MOST_UNITS: u32 = 120 * POINT;
+/// Many people at one address get round a large site in an hour, so this is only a suspicion.
+const MOST_SLOW_UNITS: u32 = 20 * POINT;
 /// Logins are weighed against each other, so they are capped only by their three stored bytes.
 const MOST_LOGIN_UNITS: u32 = 0xff_ffff;
 /// A record lasts this long even if it holds only what the client was seen to ask for.
 const SHORTEST_LIFE: Millis = 10 * MINUTE;
-const MOST_SEEN: usize = 48;
+const MOST_SEEN: usize = 96;
 /// From `tighten_at`, limits halve with every so many points.
 const HALVING_POINTS: u64 = 10;
 
@@ -183,20 +185,34 @@ impl Scoring {
         }
     }
 
-    /// What is left of `capacity` at `risk`, for requests of this `cost`.
-    pub(crate) fn tighten(&self, capacity: u64, cost: u64, risk: &Risk) -> u64 {
-        let Some(excess) = risk.score().checked_sub(self.tighten_at) else { return capacity };
+    /// What is left of `capacity` at this `score`, for requests of this `cost`.
+    pub(crate) fn tighten(&self, capacity: u64, cost: u64, score: u8) -> u64 {
+        let Some(excess) = score.checked_sub(self.tighten_at) else { return capacity };
         let shrunk = fade(capacity, u64::from(excess) + 1, HALVING_POINTS);
         shrunk.max(cost.max(1)).min(capacity)
     }
 
     /// How long until the same request would not be challenged, if its headers allow that at all.
     pub(crate) fn clear_after(&self, risk: &Risk) -> Option<Millis> {
+        self.time_until(risk, |score| score < self.challenge_at.max(2))
+    }
+
+    /// How long until `capacity` is tightened no further than to `needed`, if it ever is.
+    pub(crate) fn room_after(&self, risk: &Risk, capacity: u64, needed: u64) -> Option<Millis> {
+        self.time_until(risk, |score| self.tighten(capacity, 1, score) >= needed)
+    }
+
+    /// Whether it may add much, so that no memory of a refusal can stand in for it.
+    pub fn is_weighty(&self) -> bool {
+        self.steps.iter().any(|step| step.when == When::Always || step.tally == Tally::Probe)
+    }
+
+    fn time_until(&self, risk: &Risk, is_low: impl Fn(u8) -> bool) -> Option<Millis> {
         let is_clear = |wait| {
             let mut later = risk.faded(wait);
             self.take(When::Always, &mut later);
             // A point to spare, as fading in two goes is not quite the same as in one.
-            later.score() + 1 < self.challenge_at.max(2)
+            is_low(later.score() + 1)
         };
         let (mut low, mut high) = (0, DAY);
         while low < high {
@@ -208,8 +224,11 @@ impl Scoring {
 
     fn take(&self, when: When, risk: &mut Risk) {
         for step in self.steps.iter().filter(|step| step.when == when) {
-            let is_login = matches!(step.tally, Tally::Failure | Tally::Success);
-            let most = if is_login { MOST_LOGIN_UNITS } else { MOST_UNITS };
+            let most = match step.tally {
+                Tally::SlowWalk => MOST_SLOW_UNITS,
+                Tally::Failure | Tally::Success => MOST_LOGIN_UNITS,
+                _ => MOST_UNITS,
+            };
             let tally = &mut risk.tallies[step.tally as usize];
             *tally = (*tally + u32::from(step.units)).min(most);
         }
@@ -238,6 +257,12 @@ impl Risk {
         let mut reasons: Vec<_> = all.into_iter().flatten().filter(|&(_, p)| p > 0).collect();
         reasons.sort_by_key(|&(_, points)| std::cmp::Reverse(points));
         reasons
+    }
+
+    /// Whether it is more than an ordinary visit adds up to.
+    #[doc(hidden)]
+    pub fn is_notable(&self) -> bool {
+        *self != Self::default() && self.score() >= 15
     }
 
     /// The reasons, as an object.

@@ -261,6 +261,12 @@ impl Rule {
         self.challenges
     }
 
+    /// Whether some of it works only at a door that sees the response.
+    pub fn needs_the_response(&self) -> bool {
+        !self.refund_on.is_empty()
+            || self.concurrent.counters().chain(self.messages.counters()).next().is_some()
+    }
+
     /// Whether this rule only counts and reports, under a policy whose mode is `default`.
     pub fn is_shadow(&self, default: Mode) -> bool {
         self.mode.unwrap_or(default) == Mode::Shadow

@@ -8,7 +8,7 @@ use weirlock_core::{HeaderValue, Peer, Request};
 pub(crate) struct Scope<'py> {
     method: Option<Bound<'py, PyString>>,
     path: Option<Bound<'py, PyString>>,
-    root_path: Option<Bound<'py, PyString>>,
+    pub(crate) root_path: Option<Bound<'py, PyString>>,
     peer: Peer,
     headers: Option<Bound<'py, PyList>>,
 }

@@ -40,7 +40,10 @@ pub(crate) struct Request {
     pub(crate) visit: weirlock::door::Visit,
     pub(crate) is_cross_origin: bool,
     is_websocket: bool,
+    is_decided: bool,
     scope: Py<PyDict>,
+    /// As it was on arrival: a mount changes the scope's.
+    root_path: Option<Py<PyString>>,
     /// The server's own.
     send: Py<PyAny>,
 }
@@ -56,7 +59,9 @@ impl Visit {
             visit: engine.get().shield.visit(&read),
             is_cross_origin: read.is_cross_origin(),
             is_websocket: read.is_websocket(),
+            is_decided: false,
             scope: scope.clone().unbind(),
+            root_path: read.root_path.map(Bound::unbind),
             send,
         };
         Ok(Self { request: Some(request), ..Self::new(engine) })
@@ -118,9 +123,20 @@ impl Visit {
         let own: SmallVec<[_; 4]> =
             rules.iter().map(Bound::cast_into::<Rule>).collect::<Result<_, _>>()?;
         let engine = self.engine.get();
+        let is_first = !std::mem::replace(&mut request.is_decided, true);
+        let mut of_policy = None;
+        if is_first
+            && caller.is_none()
+            && request.visit.policy().identifies()
+            && engine.shield.wants_caller(&mut request.visit, !own.is_empty())
+        {
+            let scope = Scope::read(request.scope.bind(rules.py()))?;
+            of_policy = engine.shield.identify(&mut request.visit, &scope);
+            self.caller = of_policy.clone().map(|c| Py::new(rules.py(), Caller(c))).transpose()?;
+        }
         let progress = engine.shield.begin(
             &mut request.visit,
-            caller.map(|c| &c.0),
+            caller.map(|c| &c.0).or(of_policy.as_ref()),
             own.iter().map(|rule| &rule.get().0),
         );
         engine.deliver_events(rules.py());
@@ -185,6 +201,10 @@ impl Visit {
     fn finish(&self, py: Python<'_>) -> PyResult<()> {
         let request = self.request()?;
         request.visit.close();
+        if self.decision.is_notable() {
+            let scope = Scope::read(request.scope.bind(py))?;
+            self.engine.get().shield.observe(&request.visit, &self.decision, &scope);
+        }
         request.scope.bind(py).del_item(&self.engine.get().key)
     }
 
@@ -228,7 +248,8 @@ impl Visit {
 
     fn refusal<'py>(&self, py: Python<'py>) -> PyResult<Parts<'py>> {
         let (request, shield) = (self.request()?, &self.engine.get().shield);
-        let scope = Scope::read(request.scope.bind(py))?;
+        let mut scope = Scope::read(request.scope.bind(py))?;
+        scope.root_path = request.root_path.as_ref().map(|root| root.bind(py).clone());
         let reply = shield.refusal(&request.visit, &self.decision, &scope);
         Ok(gate::parts(py, &reply.ok_or_else(|| PyRuntimeError::new_err("not refused"))?))
     }

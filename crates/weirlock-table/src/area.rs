@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use weirlock_core::time::Millis;
 
-use crate::layout::{CATALOG, EVICTIONS};
+use crate::layout::{EVICTIONS, LISTS};
 use crate::stripe::Stripe;
 
 const SLOTS: usize = 8;
@@ -92,8 +92,8 @@ impl<'a, const N: usize> Area<'a, N> {
         let emptier = homes[usize::from(live[1] < live[0])];
         let spare = self.slots(emptier).filter(|&slot| !self.is_live(slot, now));
         spare.min_by_key(|&slot| self.fingerprint(slot) != EMPTY).unwrap_or_else(|| {
-            // No decision depends on the catalog, so its losses are not counted.
-            self.stripe.words[EVICTIONS].fetch_add((self.start != CATALOG.start).into(), Relaxed);
+            // No decision depends on the catalog or the statistics, so their losses are not counted.
+            self.stripe.words[EVICTIONS].fetch_add((self.start >= LISTS.end).into(), Relaxed);
             let slots = self.slots(homes[0]).chain(self.slots(homes[1]));
             slots.min_by_key(|&slot| (self.worth)(&self.payload(slot))).expect("a bucket has slots")
         })

@@ -110,6 +110,10 @@ impl Table {
         } else {
             self.read_ban(stripe, home)
         };
-        outcome.ban = Some(ban).filter(|ban| outcome.now < ban.until);
+        let of_address = watch.address.iter().map(|address| {
+            let (stripe, home) = locked.of(address);
+            self.read_ban(stripe, home)
+        });
+        outcome.ban = [ban].into_iter().chain(of_address).find(|ban| outcome.now < ban.until);
     }
 }

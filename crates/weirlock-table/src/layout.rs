@@ -6,6 +6,7 @@
 //! | controls | for each lock: its mutex, and the redo record that it guards |
 //! | series | metrics |
 //! | catalog | the limits in use, for `why` |
+//! | history, lists | statistics for the dashboard |
 //! | stripes | for each: an eighth for bans, the rest for counters |
 
 use std::ops::Range;
@@ -26,7 +27,10 @@ const CONTROL_WORDS: usize = 64;
 pub(crate) const SERIES: Range<usize> = 2048..2048 + 4096 * 24;
 pub(crate) const CATALOG: Range<usize> = SERIES.end..SERIES.end + 2048 * 32;
 
-const SMALLEST: usize = 2 << 20;
+pub(crate) const HISTORY: Range<usize> = CATALOG.end..CATALOG.end + 16_384 * 3;
+pub(crate) const LISTS: Range<usize> = HISTORY.end..HISTORY.end + 512 * 51;
+
+const SMALLEST: usize = 3 << 20;
 pub(crate) const PAGE: usize = 4096;
 
 /// What a subject has beside its counters. Those have ids of 48 bits, so these are no counter's.
@@ -52,11 +56,11 @@ pub(crate) struct Layout {
 
 impl Layout {
     pub(crate) fn new(size: usize) -> Self {
-        Self { stripe_words: (size / 8 - CATALOG.end) / STRIPES / 64 * 64 }
+        Self { stripe_words: (size / 8 - LISTS.end) / STRIPES / 64 * 64 }
     }
 
     pub(crate) fn bans(&self, stripe: usize) -> Range<usize> {
-        let start = CATALOG.end + stripe * self.stripe_words;
+        let start = LISTS.end + stripe * self.stripe_words;
         start..start + self.stripe_words / 8
     }
 

@@ -11,14 +11,16 @@ use crate::layout::SERIES;
 const KEY: usize = 0;
 const VALUE: usize = 1;
 const NAMED: usize = 2;
-const NAME: usize = 3;
+/// The value when its rise was last taken.
+const TAKEN: usize = 3;
+const NAME: usize = 4;
 const WORDS: usize = 24;
 
 const PROBES: usize = 64;
 
 impl Table {
     /// The number that `key` stands for, or `None` if there is no room for another. A new one
-    /// gets the first 168 bytes of `name`.
+    /// gets the first 160 bytes of `name`.
     pub fn series(&self, key: u64, name: impl FnOnce() -> String) -> Option<&AtomicU64> {
         let all = self.all_series();
         let key = fingerprint(key, 0);
@@ -45,13 +47,27 @@ impl Table {
 
     /// Every series' name and value.
     pub fn read_series(&self) -> impl Iterator<Item = (String, u64)> {
-        self.all_series().iter().filter(|series| series[NAMED].load(Acquire) != 0).map(|series| {
-            let words = series.each_ref().map(|word| word.load(Relaxed));
-            (unpack_text(&words[NAME..]), words[VALUE])
+        self.named_series().map(|series| (name_of(series), series[VALUE].load(Relaxed)))
+    }
+
+    /// The name of each series that has risen, and by how much. Each rise goes to one caller only.
+    pub fn take_rises(&self) -> impl Iterator<Item = (String, u64)> {
+        self.named_series().filter_map(|series| {
+            let value = series[VALUE].load(Relaxed);
+            let rise = value.saturating_sub(series[TAKEN].fetch_max(value, Relaxed));
+            (rise > 0).then(|| (name_of(series), rise))
         })
+    }
+
+    fn named_series(&self) -> impl Iterator<Item = &[AtomicU64; WORDS]> {
+        self.all_series().iter().filter(|series| series[NAMED].load(Acquire) != 0)
     }
 
     fn all_series(&self) -> &[[AtomicU64; WORDS]] {
         self.memory.words()[SERIES].as_chunks().0
     }
+}
+
+fn name_of(series: &[AtomicU64; WORDS]) -> String {
+    unpack_text(&series.each_ref().map(|word| word.load(Relaxed))[NAME..])
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use weirlock_core::Policy;
-use weirlock_core::policy::{Setting, Storage, Value};
+use weirlock_core::policy::{File, Setting, Storage, Value};
 use weirlock_core::store_url::StoreUrl;
 use weirlock_table::Table;
 
@@ -21,6 +21,7 @@ use crate::{Error, Operator, PolicyError, Shield, location};
 #[must_use]
 pub struct Builder {
     file: Option<PathBuf>,
+    text: Option<File>,
     settings: Vec<(Setting, Setting)>,
     listener: Option<Listener>,
     clock: Clock,
@@ -33,6 +34,17 @@ impl Builder {
     pub fn policy_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.file = Some(path.into());
         self
+    }
+
+    /// Takes the policy from this TOML, unless there is a file.
+    pub fn policy(mut self, toml: &str) -> Self {
+        self.text = Some(File::new("the policy", toml.as_bytes()));
+        self
+    }
+
+    /// The limit for every client on every path, such as `300/minute`.
+    pub fn limit(self, limit: &str) -> Self {
+        self.settings([("limit".into(), limit.into())])
     }
 
     /// Where counts are kept: `local://` (the default), `memory://` or a Redis URL.
@@ -81,7 +93,7 @@ impl Builder {
 
     /// Checks the policy, and opens nothing.
     #[doc(hidden)]
-    pub fn policy(self) -> Result<Arc<Policy>, Error> {
+    pub fn checked(self) -> Result<Arc<Policy>, Error> {
         let policy = self.source()?.current();
         dialer(&policy.storage)?;
         Ok(policy)
@@ -117,7 +129,11 @@ impl Builder {
     }
 
     fn source(&self) -> Result<Source, PolicyError> {
-        Source::new(self.file.as_deref(), Value::Table(self.settings.clone()).into())
+        Source::new(
+            self.file.as_deref(),
+            self.text.clone(),
+            Value::Table(self.settings.clone()).into(),
+        )
     }
 }
 

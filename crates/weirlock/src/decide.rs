@@ -71,7 +71,7 @@ impl Engine {
         plan: &mut Plan,
         now: Millis,
     ) -> Option<Decision> {
-        let (outcome, age) = session.denials.recall(plan, now)?;
+        let (outcome, age) = session.recall(plan, now)?;
         plan.tighten(&outcome.risk);
         Some(self.conclude(plan, &outcome, age))
     }
@@ -88,7 +88,7 @@ impl Engine {
             Err(fault) => return self.degrade(plan, tab, &fault),
         };
         tab.inspect(|tab| tab.add(plan, &outcome, Place::Store));
-        session.denials.learn(plan, &outcome, self.host.clock.now());
+        session.learn(plan, &outcome, self.host.clock.now());
         // A ban that this host has seen holds through an outage. If it can't be kept, it is lost
         // only for the length of one.
         if let (Some(ban), Some(watch)) = (outcome.ban, plan.watch) {

@@ -14,11 +14,11 @@ use weirlock_core::time::Millis;
 use weirlock_core::{Caller, Context, Plan, Policy, Request, Rule, Step};
 
 pub use crate::clock::Clock;
-use crate::fault::{Cause, Fault};
+use crate::fault::Fault;
 pub use crate::gate::{AtGate, Reply, Submission, solve};
 pub use crate::login::{Attempt, LoginGuard};
 pub use crate::metrics::RuleCount;
-use crate::redis::{Admin, Answer, Session};
+use crate::redis::{Answer, Session};
 use crate::tab::Tab;
 pub use crate::visit::Visit;
 use crate::{Decision, Error, Shield, Verdict, gate};
@@ -78,6 +78,13 @@ impl Shield {
         })
     }
 
+    /// The caller that the policy's `[callers]` verifies. Ask only if the caller is wanted.
+    #[doc(hidden)]
+    pub fn identify(&self, visit: &mut Visit, request: &impl Request) -> Option<Caller> {
+        let identity = visit.policy().identify(request, self.0.host.clock.now());
+        identity.inspect_err(|_| self.bad_credential(visit)).ok().flatten()
+    }
+
     /// Decides on the policy's rules that are still open, and on the route's own `rules`.
     #[doc(hidden)]
     pub fn begin<'a>(
@@ -120,6 +127,9 @@ impl Shield {
         }
         let (step, now) =
             self.with_context(|context| (visit.core.plan(caller, rules, context), context.now));
+        if session.is_none() {
+            self.0.host.keep_posting(now);
+        }
         let (shadow_verdict, tab) = (visit.core.take_shadow_verdict(), visit.tab_for(&step, self));
         match step {
             Step::Decided(decision) => Progress::Decided(self.0.seal(decision, shadow_verdict)),
@@ -167,7 +177,10 @@ impl Shield {
     pub fn warm_up(&self) -> Progress {
         match self.0.redis {
             Some(_) => Progress::Pending(Query::default()),
-            None => Progress::Decided(Decision::default()),
+            None => {
+                self.0.host.start_posting(self.0.host.clock.now());
+                Progress::Decided(Decision::default())
+            }
         }
     }
 
@@ -262,12 +275,7 @@ impl Shield {
         }
         let clear = || {
             if let Some(redis) = &self.0.redis {
-                match Admin::new(Arc::clone(&redis.dialer), host.clock.clone()).clear() {
-                    // Then the counts in force are the table's.
-                    Err(fault) if fault.cause == Cause::Connection => {}
-                    cleared => cleared?,
-                }
-                redis.forget_denials();
+                redis.clear(host)?;
             }
             self.0.recent.clear();
             self.0.noted.clear();
@@ -275,6 +283,11 @@ impl Shield {
             Ok(host.table.clear()?)
         };
         clear().map_err(|fault: Fault| Error::Store(fault.to_string()))
+    }
+
+    #[cfg(feature = "tower")]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     pub(crate) fn is_off(&self) -> bool {

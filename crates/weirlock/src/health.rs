@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use weirlock_core::time::describe;
 
+use crate::clock::system_time;
 use crate::events::EventKind;
 use crate::fault::Fault;
 use crate::host::Host;
@@ -54,6 +55,7 @@ impl Host {
     /// more if waiting turns out not to help.
     pub(crate) fn store_failed(&self, fault: &Fault) {
         self.metrics().set_degraded(true);
+        self.stats.degraded_at.store(system_time(), Relaxed);
         self.is_degraded.store(true, Relaxed);
         let escalated = fault.cause.needs_an_operator();
         let earlier = self.outage.rcu(|earlier| {

@@ -13,6 +13,7 @@ use crate::gate::SharedSecret;
 use crate::health::Outage;
 use crate::manual::Snapshot;
 use crate::metrics::Metrics;
+use crate::stats::Stats;
 
 pub(crate) struct Host {
     pub(crate) storage: Storage,
@@ -26,6 +27,7 @@ pub(crate) struct Host {
     pub(crate) is_degraded: AtomicBool,
     pub(crate) manual: ArcSwap<Snapshot>,
     pub(crate) secret: SharedSecret,
+    pub(crate) stats: Stats,
 }
 
 impl Host {
@@ -39,6 +41,7 @@ impl Host {
             is_degraded: AtomicBool::new(false),
             manual: ArcSwap::default(),
             secret: SharedSecret::default(),
+            stats: Stats::new(),
         }
     }
 

@@ -1,18 +1,6 @@
-//! Distributed rate limiting: every worker on every host reaches one atomic decision.
-//!
-//! ```
-//! use weirlock::Shield;
-//!
-//! let shield = Shield::builder().store("memory://").build()?;
-//! let check = || shield.check("2/minute", "user:42").blocking();
-//!
-//! assert!(check()?.is_allowed() && check()?.is_allowed());
-//! assert_eq!(check()?.retry_after_seconds(), Some(30));
-//! # Ok::<(), weirlock::Error>(())
-//! ```
-//!
-//! The default store, `local://`, is shared by a host's processes and needs no server. Give
-//! `redis://…` to share between hosts. Events go to [`tracing`], under the target `weirlock`.
+#![doc = include_str!("guide.md")]
+// Much of what serves Redis is shared with the table, and is simpler left in than fenced off.
+#![cfg_attr(not(feature = "redis"), allow(unused))]
 
 mod builder;
 mod catalog;
@@ -34,18 +22,22 @@ mod metrics;
 mod operator;
 #[cfg(test)]
 mod properties;
+#[cfg_attr(not(feature = "redis"), path = "no_redis.rs")]
 mod redis;
 mod report;
 mod shield;
 mod source;
+mod stats;
 mod tab;
+#[cfg(feature = "tower")]
+pub mod tower;
 mod unheeded;
 mod visit;
 mod waiters;
 
 pub use weirlock_core::policy::PolicyError;
 pub use weirlock_core::risk::{Risk, Signal};
-pub use weirlock_core::{Decision, Quota, Verdict};
+pub use weirlock_core::{BadCredential, Caller, Decision, Quota, Verdict};
 
 pub use crate::builder::Builder;
 pub use crate::check::Check;

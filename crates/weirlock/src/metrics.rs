@@ -110,6 +110,16 @@ impl<'a> Metrics<'a> {
         self.add(Family::Submissions, result.as_bytes()[0].into(), || result.into(), 1);
     }
 
+    /// The decisions that no worker has taken yet, by label.
+    pub(crate) fn take_news(self) -> impl Iterator<Item = (String, u64)> + use<'a> {
+        self.0.take_rises().filter_map(|(name, rise)| Some((label(&name)?, rise)))
+    }
+
+    /// The label of every count of decisions.
+    pub(crate) fn labels(self) -> impl Iterator<Item = String> + use<'a> {
+        self.0.read_series().filter_map(|(name, _)| label(&name))
+    }
+
     /// This host's decisions so far, by rule.
     pub(crate) fn by_rule(self) -> Vec<RuleCount> {
         let count = |(name, count): (String, u64)| {
@@ -214,6 +224,14 @@ impl<'a> Metrics<'a> {
         page.sample("_count", [], count);
         page.text
     }
+}
+
+/// A count of decisions is labelled with the verdict, the mode and perhaps the rule.
+fn label(name: &str) -> Option<String> {
+    let (family, label) = name.split_once('\t')?;
+    let counts_decisions =
+        [Family::Requests as u8, Family::Decisions as u8].contains(&family.parse().ok()?);
+    counts_decisions.then(|| label.into())
 }
 
 fn code(verdict: Verdict, shadow: bool) -> u64 {

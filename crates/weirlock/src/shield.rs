@@ -91,6 +91,12 @@ impl Shield {
         self.0.host.health()
     }
 
+    /// Reads the policy's files now, rather than within a second of their change. The result is an
+    /// event, and a policy that can't work leaves the last good one in force.
+    pub fn reload(&self) {
+        self.0.source.force(&self.0.host);
+    }
+
     /// The metrics of all of this host's workers, in Prometheus's text format.
     pub fn metrics(&self) -> String {
         self.0.host.metrics().render()

@@ -10,7 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -27,6 +27,8 @@ const SETTLING: Duration = Duration::from_millis(200);
 pub(crate) struct Source {
     policy: ArcSwap<Policy>,
     path: Option<PathBuf>,
+    /// The policy, if it was given as text.
+    text: Option<File>,
     /// Where the files that the policy names are found.
     folder: PathBuf,
     overrides: [Setting; 2],
@@ -45,14 +47,19 @@ fn look_at(path: &Path) -> Seen {
 
 impl Source {
     /// `arguments` beat the environment, which beats the file.
-    pub(crate) fn new(path: Option<&Path>, arguments: Setting) -> Result<Self, PolicyError> {
+    pub(crate) fn new(
+        path: Option<&Path>,
+        text: Option<File>,
+        arguments: Setting,
+    ) -> Result<Self, PolicyError> {
         let overrides = [environment()?, arguments];
         let folder = path.and_then(Path::parent).unwrap_or(Path::new("")).join(".");
         let folder = std::path::absolute(&folder).unwrap_or(folder);
-        let (policy, seen) = load(path, &folder, &overrides);
+        let (policy, seen) = load(path, text.as_ref(), &folder, &overrides);
         Ok(Self {
             policy: ArcSwap::from_pointee(policy?),
             path: path.and_then(|path| std::path::absolute(path).ok()),
+            text,
             folder,
             overrides,
             follows: !seen.is_empty(),
@@ -86,8 +93,19 @@ impl Source {
         self.looked_at.store(now, Relaxed);
         let Some((path, _)) = changed.first() else { return };
         let path = path.display().to_string();
+        self.reload(&path, &mut seen, host);
+    }
 
-        let (mut policy, files) = load(self.path.as_deref(), &self.folder, &self.overrides);
+    /// Reads the policy again now, whether or not its files seem to have changed.
+    pub(crate) fn force(&self, host: &Host) {
+        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let path = seen.first().map_or("the policy".into(), |(path, _)| path.display().to_string());
+        self.reload(&path, &mut seen, host);
+    }
+
+    fn reload(&self, path: &str, seen: &mut Vec<Seen>, host: &Host) {
+        let (mut policy, files) =
+            load(self.path.as_deref(), self.text.as_ref(), &self.folder, &self.overrides);
         if self.path.as_ref().is_some_and(|path| fs::metadata(path).is_ok_and(|m| m.len() == 0)) {
             policy = Err(PolicyError::new("the file is empty"));
         }
@@ -116,6 +134,7 @@ impl Source {
 /// Reads the policy, and says which files that took, as far as it came.
 fn load(
     path: Option<&Path>,
+    text: Option<&File>,
     folder: &Path,
     overrides: &[Setting],
 ) -> (Result<Policy, PolicyError>, Vec<Seen>) {
@@ -125,9 +144,15 @@ fn load(
         read(path).map_err(|why| format!("can't read {}: {why}", path.display()))
     };
     let file = path.map(|path| Ok(File::new(path.display().to_string(), &read(path)?))).transpose();
-    let policy = file
-        .map_err(|why: String| PolicyError::new(why))
-        .and_then(|file| Policy::read(file.as_ref(), overrides, &|name| read(&folder.join(name))));
+    let policy = file.map_err(|why: String| PolicyError::new(why)).and_then(|file| {
+        Policy::read(file.as_ref().or(text), overrides, &|name| read(&folder.join(name)))
+    });
+    let policy = policy.and_then(|policy| match policy.challenges.captcha {
+        Some(_) if !cfg!(feature = "captcha") => {
+            Err(PolicyError::new(r#"this build lacks the Cargo feature "captcha""#))
+        }
+        _ => Ok(policy),
+    });
     (policy, seen.into_inner())
 }
 

@@ -27,6 +27,7 @@ pub(crate) struct Tab {
 struct State {
     receipts: Vec<Receipt>,
     is_released: bool,
+    has_succeeded: bool,
 }
 
 /// A charge that was made. Whoever takes it off the tab is the only one to act on it.
@@ -72,19 +73,39 @@ impl Tab {
 
     pub(crate) fn spend(&self, amount: u64, wanted: impl Fn(&Charge) -> bool) {
         for receipt in self.state().receipts.iter_mut().filter(|receipt| wanted(&receipt.charge)) {
-            receipt.spent = Some((receipt.spent.unwrap_or(0) + amount).min(MAX_AMOUNT));
+            receipt.spent = Some(receipt.spent.unwrap_or(0).saturating_add(amount).min(MAX_AMOUNT));
         }
     }
 
     /// Closes each charge for which `total`, given the charge and what is spent, has an answer.
     pub(crate) fn settle(&self, total: impl Fn(&Charge, Option<u64>) -> Option<u64>) {
-        let total = |receipt: &Receipt| total(&receipt.charge, receipt.spent);
+        let total =
+            |receipt: &Receipt| Some(total(&receipt.charge, receipt.spent)?.min(MAX_AMOUNT));
         for receipt in self.take(|receipt| total(receipt).is_some()) {
             if let Some(total) = total(&receipt).filter(|&total| total != receipt.charge.cost) {
                 let plan = Plan::from_iter([receipt.charge.settlement(receipt.at, total)]);
                 self.shield.ask(receipt.place, plan, |_, _| {});
             }
         }
+    }
+
+    /// Gives back what is refunded for a response with this `status`.
+    pub(crate) fn answered(&self, status: u16) {
+        self.state().has_succeeded = status < 400;
+        self.settle(|charge, _| match &charge.hold {
+            Some(Hold::Cost(on) | Hold::Reservation(on)) if on.contains(status) => Some(0),
+            _ => None,
+        });
+    }
+
+    /// Settles at what is spent. A reservation of which nothing was said stands, unless the request
+    /// has failed: else a client could leave just before the app counts, and pay nothing.
+    pub(crate) fn close(&self) {
+        let has_failed = !self.state().has_succeeded;
+        let is_void =
+            |charge: &Charge| has_failed && matches!(charge.hold, Some(Hold::Reservation(_)));
+        self.settle(|charge, spent| spent.or(is_void(charge).then_some(0)));
+        self.release();
     }
 
     pub(crate) fn release(&self) {
@@ -121,7 +142,7 @@ impl Tab {
 impl Drop for Tab {
     fn drop(&mut self) {
         if self.process == std::process::id() {
-            self.release();
+            self.close();
         }
     }
 }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use weirlock_core::bots::Routing;
+use weirlock_core::risk::MAX_SCORE;
 use weirlock_core::time::Millis;
 use weirlock_core::{Charge, HeaderValue, Hold, Plan, Policy, Step, Subject};
 
 use crate::tab::Tab;
 use crate::{Decision, Shield, Verdict};
 
-/// One request, from its arrival to its end. Dropping it frees its concurrent slots.
+/// One request, from its arrival to its end. Dropping it ends it.
 #[derive(Debug, Clone)]
 pub struct Visit {
     pub(crate) core: weirlock_core::Visit,
@@ -19,12 +20,13 @@ pub struct Visit {
     pub(crate) pass: Option<Box<HeaderValue>>,
     /// For how long the address is barred, for presenting wrong credentials.
     pub(crate) barred: Option<Millis>,
-    pub(crate) status: Option<u16>,
+    pub(crate) has_guessed: bool,
+    pub(crate) is_answered: bool,
 }
 
 impl From<weirlock_core::Visit> for Visit {
     fn from(core: weirlock_core::Visit) -> Self {
-        Self { core, tab: None, pass: None, barred: None, status: None }
+        Self { core, tab: None, pass: None, barred: None, has_guessed: false, is_answered: false }
     }
 }
 
@@ -73,15 +75,9 @@ impl Visit {
         }
     }
 
-    /// Ends the request. A reservation of which nothing was said stands, unless the request has
-    /// failed: else a client could leave just before the app counts, and pay nothing.
+    /// Ends the request, and settles what is open.
     pub fn close(&self) {
-        let Some(tab) = &self.tab else { return };
-        let has_failed = self.status.is_none_or(|status| status >= 400);
-        let is_void =
-            |charge: &Charge| has_failed && matches!(charge.hold, Some(Hold::Reservation(_)));
-        tab.settle(|charge, spent| spent.or(is_void(charge).then_some(0)));
-        tab.release();
+        self.tab.iter().for_each(|tab| tab.close());
     }
 
     /// Frees the request's concurrent slots, as the response's last byte goes.
@@ -112,16 +108,10 @@ impl Shield {
         status: u16,
         routing: Routing<'_>,
     ) {
-        if visit.status.is_some() {
+        if std::mem::replace(&mut visit.is_answered, true) {
             return;
         }
-        visit.status = Some(status);
-        if let Some(tab) = &visit.tab {
-            tab.settle(|charge, _| match &charge.hold {
-                Some(Hold::Cost(on) | Hold::Reservation(on)) if on.contains(status) => Some(0),
-                _ => None,
-            });
-        }
+        visit.tab.iter().for_each(|tab| tab.answered(status));
         let login_failed = match decision.verdict {
             Verdict::Allow => {
                 if let Some(scoring) = visit.core.scoring_for(status, routing) {
@@ -137,14 +127,14 @@ impl Shield {
             _ => None,
         };
         if let (Some(failed), Some(surge)) = (login_failed, visit.core.surge()) {
-            self.count_login(surge, failed, visit.core.has_pass());
+            self.count_login(visit, surge, failed, decision.is_allowed());
         }
     }
 
     /// Adds `points` to the risk of the client, if it is scored. This never waits for the store.
     #[doc(hidden)]
     pub fn add_risk(&self, visit: &Visit, points: u8) {
-        if let Some(scoring) = visit.core.scoring_of(points) {
+        if let Some(scoring) = visit.core.scoring_of(points.min(MAX_SCORE)) {
             self.report(scoring.into(), |_, _, _| {});
         }
     }

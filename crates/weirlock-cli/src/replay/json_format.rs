@@ -16,13 +16,17 @@ const TIME: &[&str] =
 const ADDRESS: &[&str] = &["client_ip", "remote_ip", "remote_addr", "ClientHost", "ip"];
 const METHOD: &[&str] = &["method", "request_method", "RequestMethod"];
 const TARGET: &[&str] = &["request_uri", "uri", "RequestPath", "path", "url"];
-const STATUS: &[&str] = &["status", "DownstreamStatus"];
+const STATUS: &[&str] = &["status", "DownstreamStatus", "status_code", "response"];
 /// Seconds since the epoch reach this in the year 5138.
 const LATEST: f64 = 1e11;
 
 pub(super) fn parse(line: &str) -> Result<Entry, Unreadable> {
     let top =
         serde_json::from_str::<Object<'_>>(line).map_err(|_| "it isn't a whole JSON object")?;
+    // Docker wraps each line of a container's output.
+    if let Some(line) = top.text(&["log"]).filter(|_| top.get("stream").is_some()) {
+        return super::log::parse(line.trim());
+    }
     let inner = top.object("request");
     let request = inner.as_ref().unwrap_or(&top);
     let time = top.text(TIME).and_then(|time| moment(&time)).ok_or("it has no time")?;

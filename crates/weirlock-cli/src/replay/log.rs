@@ -56,15 +56,22 @@ impl Logs {
             let fault = |error| Failure::new(format!("can't read {name}: {error}"));
             let mut log = Log::open(path, name.clone(), progress).map_err(fault)?;
             log.advance(all.logs.len(), &mut all.skipped);
-            log.check()?;
+            // After a rotation, one of several may well be empty.
+            if log.next.is_none()
+                && (paths.len() == 1 || log.first_flaw.is_some() || log.error.is_some())
+            {
+                return Err(Failure::new(
+                    log.trouble().unwrap_or_else(|| format!("{name} is empty")),
+                ));
+            }
             all.logs.push(log);
         }
         Ok(all)
     }
 
-    /// The lines that were skipped, unless a log broke off.
-    pub(super) fn finish(self) -> Result<Skipped, Failure> {
-        self.logs.iter().try_for_each(Log::check).map(|()| self.skipped)
+    /// The lines that were skipped, and why any log broke off.
+    pub(super) fn finish(self) -> (Skipped, Vec<String>) {
+        (self.skipped, self.logs.iter().filter_map(Log::trouble).collect())
     }
 }
 
@@ -156,19 +163,20 @@ impl Log {
         Ok((length > 0).then_some(is_whole))
     }
 
-    fn check(&self) -> Result<(), Failure> {
+    fn trouble(&self) -> Option<String> {
         let Self { name, line, .. } = self;
-        Err(Failure::new(match (&self.error, &self.first_flaw) {
-            (Some(error), _) => format!("can't read {name} past line {line}: {error}"),
-            _ if self.has_entries => return Ok(()),
-            (None, Some(flaw)) => format!("no line of {name} can be read as a request; {flaw}"),
-            (None, None) => format!("{name} is empty"),
-        }))
+        match (&self.error, &self.first_flaw) {
+            (Some(error), _) => Some(format!("can't read {name} past line {line}: {error}")),
+            (None, Some(flaw)) if !self.has_entries => {
+                Some(format!("no line of {name} can be read as a request; {flaw}"))
+            }
+            (None, _) => None,
+        }
     }
 }
 
 /// Each line's format is told by itself. JSON may follow a prefix, as syslog's or Docker's.
-fn parse(line: &str) -> Result<Entry, Unreadable> {
+pub(super) fn parse(line: &str) -> Result<Entry, Unreadable> {
     if line.starts_with('{') {
         return json_format::parse(line);
     }

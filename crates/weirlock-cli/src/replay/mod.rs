@@ -68,17 +68,18 @@ pub(crate) fn run(paths: &[PathBuf], each: bool, target: &Target) -> Result<Repo
     drop(output);
     progress.finish_and_clear();
 
-    let skipped = logs.finish()?;
+    let (skipped, troubles) = logs.finish();
+    troubles.iter().for_each(|trouble| eprintln!("error: {trouble}"));
     if late > 0 {
-        eprintln!(
-            "warning: {late} lines were too far out of order to be replayed at their own time"
-        );
+        eprintln!("warning: lines too far out of order to be replayed at their own time: {late}");
     }
-    if each {
+    let report = if each {
         skipped.describe().iter().for_each(|words| eprintln!("warning: {words}"));
-        return Ok(Report::silent());
-    }
-    Ok(summary.report(&shield, &skipped))
+        Report::silent()
+    } else {
+        summary.report(&shield, &skipped)
+    };
+    Ok(Report { status: (!troubles.is_empty()).into(), ..report })
 }
 
 /// The logged status stands in for the app's answer, and nobody solves a challenge.

@@ -114,6 +114,8 @@ fn describe(decision: &Decision) -> String {
     let rule = decision.quota.as_ref().filter(|_| decision.verdict == Verdict::Throttle);
     let parts = [
         Some(refusal(decision).as_str().into()),
+        (decision.verdict == Verdict::Challenge && decision.retry_after.is_none())
+            .then(|| " for its headers, its route or a login surge".into()),
         decision.is_allowed().then(|| " in shadow".into()),
         rule.map(|quota| format!(" by {}", quota.rule())),
         (decision.risk.score() > 0).then(|| format!(", risk {}", decision.risk)),

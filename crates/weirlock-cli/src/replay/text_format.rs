@@ -33,15 +33,23 @@ pub(super) fn parse(line: &str) -> Result<Entry, Unreadable> {
     let request = quoted(&mut rest).ok_or("it has no request")?;
     let status = rest.split_ascii_whitespace().next().unwrap_or_default();
     let mut entry = Entry::new(time, address, split_request(&request)?, status)?;
-    if let (Some(_referer), Some(agent)) = (quoted(&mut rest), quoted(&mut rest)) {
+    // Other quoted fields have names, as `time="0.1"` does, or follow a number.
+    let mut next = || {
+        rest.split_once('"').filter(|(gap, _)| gap.ends_with(' ')).and_then(|_| quoted(&mut rest))
+    };
+    let (referer, agent, extra) = (next(), next(), next());
+    // Traefik's format ends in a time, and has dashes for the headers that it drops.
+    let is_dropped = |agent: &Cow<'_, str>| agent == "-" && line.ends_with("ms");
+    if let Some(agent) = referer.and(agent).filter(|agent| !is_dropped(agent)) {
         entry.record("user-agent", &agent);
     }
-    // nginx's usual format ends in this header.
-    let is_chain = |text: &Cow<'_, str>| {
-        text.rsplit([',', ' ']).next().is_some_and(|a| a.parse::<IpAddr>().is_ok())
+    // nginx's usual format ends in this header, and some formats begin with it.
+    let is_chain = |text: &&str| {
+        text.rsplit([',', ' ']).next().is_some_and(|last| last.parse::<IpAddr>().is_ok())
     };
-    if let Some(chain) = quoted(&mut rest).filter(is_chain) {
-        entry.record("x-forwarded-for", &chain);
+    let leading = words.next().and_then(|word| word.strip_suffix(','));
+    if let Some(chain) = extra.as_deref().filter(is_chain).or(leading) {
+        entry.record("x-forwarded-for", chain);
     }
     Ok(entry)
 }

@@ -150,20 +150,22 @@ impl Bots {
         if sighting.failed == Some(true) {
             scoring.add(When::Always, Tally::Failure, weights.units(Signal::LoginFailure));
         }
-        match sighting.target.kind {
-            // A page that was let in must get its styles and images.
-            Kind::Asset => return scoring,
-            Kind::Secret => scoring.add(When::Always, Tally::Probe, weights.units(Signal::Probe)),
-            Kind::Foreign | Kind::Ordinary => {}
+        // A page that was let in must get its styles and images.
+        if sighting.target.kind == Kind::Asset {
+            return scoring;
+        } else if sighting.target.kind == Kind::Secret {
+            scoring.add(When::New, Tally::Probe, weights.units(Signal::Probe));
         }
-        if let walk @ 1.. = weights.units(Signal::Walk) {
+        scoring.add(When::New, Tally::FastWalk, weights.units(Signal::Walk));
+        scoring.add(When::New, Tally::SlowWalk, weights.units(Signal::Walk) / 4);
+        if scoring.steps.iter().any(|step| step.when == When::New) {
             scoring.novelty = Some(sighting.target.endpoint());
-            scoring.add(When::New, Tally::FastWalk, walk);
-            scoring.add(When::New, Tally::SlowWalk, walk / 4);
         }
         // The app never sees a challenged request, so it would look as if the bot had reformed.
         match sighting.login {
             _ if scoring.shadow => {}
+            // Its headers stop it each time, and its neighbours have others.
+            _ if scoring.mark.is_some_and(|mark| mark.points >= self.challenge_at) => {}
             Some(_) => {
                 scoring.add(When::Challenged, Tally::Failure, weights.units(Signal::LoginFailure))
             }

@@ -113,8 +113,10 @@ pub(super) struct Target {
     pub(super) kind: Kind,
     pub(super) ends_in_slash: bool,
     is_script: bool,
-    /// A hash of the path's first two telling segments. What lies below those is related.
+    /// A hash of the path's first telling segment. What lies below that is related.
     endpoint: u64,
+    /// A hash of the first two.
+    branch: u64,
     /// A hash of all of them.
     whole: u64,
 }
@@ -139,28 +141,30 @@ impl Target {
             Kind::Ordinary
         };
 
-        let (mut hasher, mut endpoint) = (SipHasher13::new(), None);
-        for (depth, segment) in segments().filter(|segment| !is_prefix(segment)).enumerate() {
-            if depth == 2 {
-                endpoint = Some(hasher.finish());
+        let (mut hasher, mut starts) = (SipHasher13::new(), [None; 2]);
+        let telling = segments().skip_while(|segment| is_prefix(segment));
+        for (depth, segment) in telling.enumerate() {
+            if let 1..=2 = depth {
+                starts[depth - 1] = Some(hasher.finish());
             }
             hasher.write(if is_id(segment) { b"" } else { segment.as_bytes() });
             hasher.write_u8(b'/');
         }
         let whole = hasher.finish();
-        let endpoint = endpoint.unwrap_or(whole);
-        Self { kind, ends_in_slash: path.ends_with('/'), is_script, endpoint, whole }
+        let [endpoint, branch] = starts.map(|start| start.unwrap_or(whole));
+        Self { kind, ends_in_slash: path.ends_with('/'), is_script, endpoint, branch, whole }
     }
 
+    /// What makes this request new to the client. Each secret is a probe of its own.
     pub(super) fn endpoint(&self) -> Novelty {
-        Novelty::new(self.endpoint)
+        Novelty::new(if self.kind == Kind::Secret { self.whole >> 32 } else { self.endpoint })
     }
 
     /// What makes this miss distinct. A list's many missing avatars are one miss.
     pub(super) fn miss(&self, routing: Routing<'_>) -> Novelty {
         let hash = match routing {
             Routing::Reached(template) => SipHasher13::new().hash(template.as_bytes()),
-            Routing::Unknown if self.kind == Kind::Ordinary && !self.is_script => self.endpoint,
+            Routing::Unknown if self.kind == Kind::Ordinary && !self.is_script => self.branch,
             Routing::Unknown | Routing::Missed => self.whole,
         };
         Novelty::new(hash >> 16)
@@ -171,17 +175,22 @@ fn is_among(text: &str, known: &[&str]) -> bool {
     known.iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 
-fn starts_as(text: &str, starts: &[&str]) -> bool {
-    let start_of = |word: &str| text.as_bytes().get(..word.len());
-    starts
-        .iter()
-        .any(|word| start_of(word).is_some_and(|s| s.eq_ignore_ascii_case(word.as_bytes())))
+/// Whether `text` is one of the `names`, perhaps with an ending or a version, and not a title
+/// that begins with one.
+fn starts_as(text: &str, names: &[&str]) -> bool {
+    names.iter().any(|name| match text.as_bytes().split_at_checked(name.len()) {
+        Some((start, rest)) if start.eq_ignore_ascii_case(name.as_bytes()) => {
+            !rest.strip_prefix(b"-").unwrap_or(rest).first().is_some_and(u8::is_ascii_alphabetic)
+        }
+        _ => false,
+    })
 }
 
-/// `v2`, which many paths share.
+/// `api` or `v2`, which many paths share.
 fn is_prefix(segment: &str) -> bool {
     let digits = segment.strip_prefix('v').filter(|digits| (1..=2).contains(&digits.len()));
-    digits.is_some_and(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))
+    segment == "api"
+        || digits.is_some_and(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
 /// Whether a segment names one of many things: a number, a UUID, a hash, a token or a title.
@@ -205,11 +214,12 @@ mod tests {
     #[test]
     fn ids_and_what_lies_below_make_one_endpoint() {
         let same = [
-            ["/image/1", "/image/20456"],
-            ["/image/1.html", "/image/2.html"],
-            ["/u/3f2504e0-4f89-11d3-9a0c-0305e82c3301", "/u/d41d8cd98f00b204e9800998ecf8427e"],
-            ["/shop/red-wool-hat", "/shop/SKU88123"],
-            ["/wiki/Köln", "/wiki/東京"],
+            ["/1", "/20456"],
+            ["/1.html", "/2.html"],
+            ["/3f2504e0-4f89-11d3-9a0c-0305e82c3301", "/d41d8cd98f00b204e9800998ecf8427e"],
+            ["/red-wool-hat", "/SKU88123"],
+            ["/Köln", "/東京"],
+            ["/products/red-hat", "/products/kettle"],
             ["/api/v1/users/alice/avatar", "/api/v2/users/bob"],
         ];
         for [a, b] in same {
@@ -228,8 +238,19 @@ mod tests {
                 &["/.env", "/api/.ENV.bak", "/.git/logo.png", "/x/../../etc/passwd"][..],
             ),
             (Kind::Asset, &["/a/b.CSS", "/favicon.ico", "/.well-known/acme-challenge/x"]),
-            (Kind::Foreign, &["/blog/wp-login.php", "/phpMyAdmin/", "/dump.sql"]),
-            (Kind::Ordinary, &["/", "/admin", "/environment", "/.github", "/.well-known/x.php"]),
+            (Kind::Foreign, &["/blog/wp-login.php", "/phpMyAdmin-5.2/", "/dump.sql"]),
+            (
+                Kind::Ordinary,
+                &[
+                    "/",
+                    "/admin",
+                    "/environment",
+                    "/.github",
+                    "/blog/wp-config-explained",
+                    "/jobs/administrator-leeds",
+                    "/.well-known/x.php",
+                ],
+            ),
         ];
         for (kind, paths) in kinds {
             paths.iter().for_each(|path| assert_eq!(get(path).kind, kind, "{path}"));

@@ -3,6 +3,7 @@
 mod error;
 mod read;
 mod read_bots;
+mod read_callers;
 mod read_challenge;
 mod read_rule;
 mod setting;
@@ -12,6 +13,7 @@ pub use setting::{Setting, Value};
 
 use crate::ban::Ladder;
 use crate::bots::Bots;
+use crate::callers::Callers;
 use crate::challenge::{Challenges, Secret};
 use crate::client_address::Proxies;
 use crate::networks::Networks;
@@ -19,7 +21,7 @@ use crate::response::Dialects;
 use crate::route::{Matches, Routes};
 use crate::store_url::StoreUrl;
 use crate::time::Millis;
-use crate::{Mode, OnStoreError, Rule};
+use crate::{Mode, OnStoreError, Peer, Rule};
 
 /// The most bytes in a policy file.
 pub const MAX_FILE_SIZE: u64 = 16 << 20;
@@ -60,6 +62,7 @@ pub struct Policy {
     pub(crate) allow: Networks,
     pub(crate) deny: Networks,
     pub(crate) proxies: Proxies,
+    pub(crate) callers: Option<Callers>,
 }
 
 /// The settings that a store is opened with.
@@ -128,6 +131,11 @@ impl Policy {
     pub fn list_of(&self, address: std::net::IpAddr) -> Option<&'static str> {
         let lists = [("deny", &self.deny), ("allow", &self.allow)];
         lists.into_iter().find(|(_, list)| list.contains(address)).map(|(name, _)| name)
+    }
+
+    /// Whether `peer` is a trusted proxy.
+    pub fn trusts(&self, peer: Peer) -> bool {
+        self.proxies.trusts(peer)
     }
 
     /// The lower-case name of the header in which trusted proxies name the client.

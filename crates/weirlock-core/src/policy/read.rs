@@ -3,18 +3,18 @@
 use super::error::Fault;
 use super::read_rule::{self, MODES, ON_STORE_ERROR};
 use super::setting::{Fields, Setting, Value};
-use super::{Load, Policy, Storage, read_bots, read_challenge};
+use super::{Load, Policy, Storage, read_bots, read_callers, read_challenge};
 use crate::ban::Ladder;
 use crate::client_address::Proxies;
 use crate::networks::{Networks, parse_network};
 use crate::response::Dialects;
 use crate::route::Routes;
 use crate::store_url::StoreUrl;
-use crate::text::{Mistake, quoted};
+use crate::text::Mistake;
 use crate::time::{MINUTE, SECOND};
 use crate::{Algorithm, By, Limits, Rule};
 
-pub(super) const KEYS: [&str; 19] = [
+pub(super) const KEYS: [&str; 20] = [
     "store",
     "name",
     "limit",
@@ -34,6 +34,7 @@ pub(super) const KEYS: [&str; 19] = [
     "bots",
     "challenge",
     "secret",
+    "callers",
 ];
 
 /// A browser sends one preflight for each request at most, and usually far fewer.
@@ -80,6 +81,9 @@ pub(super) fn policy<'a>(
         allow: networks(&fields, "allow")?,
         deny: networks(&fields, "deny")?,
         proxies: proxies(&fields)?,
+        callers: fields.read("callers", |s| {
+            read_callers::callers(s, fields.get("trusted_proxies").is_some(), load)
+        })?,
     })
 }
 
@@ -154,10 +158,8 @@ fn proxies(fields: &Fields<'_>) -> Result<Proxies, Fault> {
     })?;
     proxies.trusted = Networks::new(&trusted);
     fields.read("forwarded_header", |setting| {
-        let name = setting.text()?.to_ascii_lowercase();
-        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
-            return Err(setting.fault(format!("{} is not the name of one header", quoted(&name))));
-        } else if fields.get("trusted_proxies").is_none() {
+        let name = setting.header_name()?;
+        if fields.get("trusted_proxies").is_none() {
             return Err(setting.fault(r#"it is only read from "trusted_proxies": set those too"#));
         }
         proxies.header = name;

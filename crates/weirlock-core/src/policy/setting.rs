@@ -118,6 +118,15 @@ impl Setting {
         self.read("text", |text| Ok(text.trim().into()))
     }
 
+    /// In lower case.
+    pub(super) fn header_name(&self) -> Result<String, Fault> {
+        let name = self.text()?.to_ascii_lowercase();
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
+            return Err(self.fault(format!("{} is not the name of one header", quoted(&name))));
+        }
+        Ok(name)
+    }
+
     pub(super) fn duration(&self) -> Result<Millis, Fault> {
         self.read(r#"a duration with its unit, like "100ms""#, parse_duration)
     }

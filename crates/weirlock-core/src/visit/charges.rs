@@ -79,8 +79,17 @@ impl Visit {
                 }
                 (other.cost, other.hold) = (cost, hold);
             }
-            None if self.charged.contains(&(charge.counter.id, charge.subject)) => {}
-            None => plan.charges.push(charge),
+            None => {
+                let key = (charge.counter.id, charge.subject);
+                let earlier = self.charged.iter().filter(|&&(id, subject, _)| (id, subject) == key);
+                match earlier.map(|&(.., cost)| cost).reduce(|a, b| a + b) {
+                    None => plan.charges.push(charge),
+                    Some(paid) if paid < charge.cost => {
+                        plan.charges.push(Charge { cost: charge.cost - paid, ..charge })
+                    }
+                    Some(_) => {}
+                }
+            }
         }
     }
 }

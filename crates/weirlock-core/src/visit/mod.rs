@@ -85,7 +85,7 @@ pub struct Visit {
     /// The policy's rules that match and have not been planned yet.
     matches: Matches,
     /// What earlier plans for this request have charged.
-    charged: SmallVec<[(u64, Subject); 1]>,
+    charged: SmallVec<[(u64, Subject, u64); 1]>,
     shadow_verdict: Option<Verdict>,
     unheeded: Option<IpAddr>,
     /// Set for work outside HTTP, which is sent no `Retry-After` and so earns no strikes.
@@ -176,6 +176,11 @@ impl Visit {
         self.address
     }
 
+    /// Whose request it is: the verified caller's, else a pass's, else the address's.
+    pub fn client(&self) -> Subject {
+        self.pass.filter(|_| self.client == self.address).unwrap_or(self.client)
+    }
+
     /// Whether the request is for the gate, and not for the app.
     pub fn is_for_gate(&self) -> bool {
         matches!(self.standing, Standing::Gate { .. })
@@ -261,10 +266,12 @@ impl Visit {
         self.messages.append(&mut draft.messages);
 
         let mut plan = draft.plan;
-        self.charged.extend(plan.charges.iter().map(|c| (c.counter.id, c.subject)));
+        self.charged.extend(plan.charges.iter().map(|c| (c.counter.id, c.subject, c.cost)));
         let enforced = self.policy.mode == Mode::Enforce || plan.charges.iter().any(|c| !c.shadow);
         let ladder = self.policy.ban.filter(|_| enforced);
-        plan.watch = ladder.map(|ladder| Watch { client, ladder, unreported: None });
+        let address = Some(client).filter(|&own| own != self.client());
+        plan.watch =
+            ladder.map(|ladder| Watch { client: self.client(), address, ladder, unreported: None });
         match plan {
             _ if !plan.is_empty() => Step::Ask(plan),
             Plan { lacks_pass: true, .. } => {
@@ -296,7 +303,8 @@ impl Visit {
             self.standing = Standing::Allowed;
             return Some(Decision::default());
         }
-        let ban = manual.find(Kind::Ban, self.addresses, client, now)?;
+        let of_pass = || manual.find(Kind::Ban, None, self.pass?, now);
+        let ban = manual.find(Kind::Ban, self.addresses, client, now).or_else(of_pass)?;
         if self.policy.mode == Mode::Shadow {
             self.shadow_verdict.get_or_insert(Verdict::Ban);
             return None;

@@ -98,7 +98,7 @@ fn noise_in_the_body_never_crashes_a_decision() {
     let (_folder, path) = scratch();
     let mut plan = plan("user:1", "5/s; 5/month fixed-window; 5/h sliding-log; 5/d sliding-window");
     let client = Subject::of("user:1", 64);
-    plan.watch = Some(Watch { client, ladder: Ladder::default(), unreported: None });
+    plan.watch = Some(Watch { address: None, client, ladder: Ladder::default(), unreported: None });
     let table = open(&path);
     (0..9).for_each(|_| drop(table.decide(&mut plan.clone(), NOW)));
     drop(table);

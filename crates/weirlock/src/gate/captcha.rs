@@ -1,11 +1,6 @@
 //! Asking a CAPTCHA provider about a token.
 
-use std::sync::{Arc, LazyLock};
-use std::time::Duration;
-
 use serde_json::{Value, json};
-use ureq::Agent;
-use ureq::tls::{RootCerts, TlsConfig};
 use weirlock_core::Subject;
 use weirlock_core::challenge::Captcha;
 use weirlock_core::time::MINUTE;
@@ -16,7 +11,6 @@ use crate::events::EventKind;
 
 /// The note that says that the provider is down.
 const DOWN: u64 = 1;
-const LONGEST_REPLY: u64 = 64 << 10;
 /// reCAPTCHA's version 3 always succeeds, and says with a score what it thinks.
 const LEAST_SCORE: f64 = 0.5;
 /// The codes that blame the token's age, and not whoever sent it.
@@ -63,7 +57,20 @@ pub(super) fn verify(
     }
 }
 
+#[cfg(not(feature = "captcha"))]
+fn ask(_: &Captcha, _: &str) -> Result<Value, &'static str> {
+    unreachable!("a policy with a CAPTCHA is refused when it is read")
+}
+
+#[cfg(feature = "captcha")]
 fn ask(captcha: &Captcha, token: &str) -> Result<Value, Box<dyn std::error::Error>> {
+    use std::sync::{Arc, LazyLock};
+    use std::time::Duration;
+
+    use ureq::Agent;
+    use ureq::tls::{RootCerts, TlsConfig};
+
+    const LONGEST_REPLY: u64 = 64 << 10;
     static TLS: LazyLock<TlsConfig> = LazyLock::new(|| {
         #[allow(deprecated, reason = "it is the provider that Redis's connections use")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());

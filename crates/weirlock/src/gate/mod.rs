@@ -75,7 +75,12 @@ impl Shield {
         let name = request.inner_path().strip_prefix(GATE).filter(|_| self.uses_passes());
         AtGate::Reply(match (request.method(), name.unwrap_or_default()) {
             ("POST", "pass") => return AtGate::Submission(Submission::new(self, visit, request)),
-            ("GET" | "HEAD", "pass") => Reply::of_json(&json!({ "valid": visit.core.has_pass() })),
+            ("GET" | "HEAD", "pass") => {
+                let policy = visit.policy();
+                let holder =
+                    shown_by(request, policy).and_then(|shown| self.holder(policy, &shown));
+                Reply::of_json(&json!({ "valid": holder.is_some() }))
+            }
             ("GET" | "HEAD", "page.js") => Reply::of_script(include_str!("web/page.js")),
             ("GET" | "HEAD", "worker.js") => Reply::of_script(include_str!("web/worker.js")),
             _ => Reply::error(404, "The gate has nothing here"),

@@ -48,7 +48,11 @@ impl Reply {
 pub(super) fn problem(status: u16, detail: &str) -> Value {
     let title = match status {
         400 => "Bad Request",
+        401 => "Unauthorized",
+        403 => "Forbidden",
         404 => "Not Found",
+        405 => "Method Not Allowed",
+        408 => "Request Timeout",
         413 => "Content Too Large",
         429 => "Too Many Requests",
         502 => "Bad Gateway",

@@ -164,7 +164,7 @@ impl Submission {
         self.shield.0.host.metrics().submission("wrong");
         if let Some(ladder) = self.policy.ban.filter(|_| self.policy.mode == Mode::Enforce) {
             let unreported = Some(Refusal::offence(SOLUTIONS.id, now));
-            let watch = Some(Watch { client: self.address, ladder, unreported });
+            let watch = Some(Watch { client: self.address, address: None, ladder, unreported });
             self.shield.report(Plan { watch, ..Plan::default() }, |shield, plan, outcome| {
                 shield.0.report_ban(&plan, &outcome);
             });

@@ -19,10 +19,17 @@ use crate::visit::Visit;
 /// The note that bars an address. It is about all of the `bad_credentials` limits together.
 pub(crate) const BAR: u64 = 0;
 
+/// How many count towards a surge, in each of its periods and on each host.
+const FAILURES_PER_ADDRESS: u64 = 5;
+const RECENT_PERIODS: u64 = 6;
+
 impl Shield {
     /// Takes note that the request's credential is wrong. Call it before `begin`.
     #[doc(hidden)]
     pub fn bad_credential(&self, visit: &mut Visit) {
+        if std::mem::replace(&mut visit.has_guessed, true) {
+            return;
+        }
         visit.core.note_login(true);
         let (Some(bots), address) = (&visit.policy().bots, visit.address()) else { return };
         let plan: Plan = bots.bad_credentials.iter().map(|c| Charge::new(address, c, 1)).collect();
@@ -44,31 +51,49 @@ impl Shield {
         Some(self.note(visit.address(), BAR)?.until.saturating_sub(now))
     }
 
-    pub(crate) fn count_login(&self, surge: &Surge, failed: bool, has_pass: bool) {
+    pub(crate) fn count_login(&self, visit: &Visit, surge: &Surge, failed: bool, was_tried: bool) {
+        // A surge is the work of many. No one address may start it, nor keep it going by meeting
+        // challenges that it can't solve.
+        let (address, id) = (visit.address(), surge.counters[0].id);
+        if failed {
+            let (earlier, now) = (self.note(address, id), self.0.host.clock.now());
+            let count = earlier.map_or(0, |note| note.value);
+            if count >= if was_tried { FAILURES_PER_ADDRESS } else { 1 } {
+                return;
+            }
+            let lasts = earlier
+                .map_or(surge.threshold.period.millis, |note| note.until.saturating_sub(now));
+            self.set_note(address, id, Some((count + 1, lasts)));
+        }
         // A person's first try met the challenge and counted as a failure, so it is made up for.
-        let costs = if failed { [1, 0, 1] } else { [0, 1 + u64::from(has_pass), 0] };
+        let costs = if failed { [1, 0, 1] } else { [0, 1 + u64::from(visit.core.has_pass()), 0] };
         let charges = surge.counters.iter().zip(costs);
         let plan = charges.map(|(counter, cost)| Charge::new(Subject::global(), counter, cost));
         let (plan, surge) = (plan.collect(), surge.clone());
         self.report(plan, move |shield, plan, outcome| {
-            let usages: Vec<_> = after(&plan, &outcome).map(|(_, usage)| usage).collect();
-            let (limit, now) = (surge.threshold, outcome.now);
-            let [failures, successes, in_all] =
-                [0, 1, 2].map(|index| limit.load(usages[index], now));
-            // It ends only at a quarter of the rate at which it begins: attacks come in waves.
-            let (calm, was_on) =
-                (Limit { capacity: limit.amount / 4, ..limit }, shield.is_surging(&surge));
-            let is_on =
-                failures > successes && in_all > if was_on { calm.capacity } else { limit.amount };
-            if is_on && !was_on {
-                let route = quoted(&surge.route);
-                let message =
-                    format!("surge route={route} failures={failures} successes={successes}");
-                shield.0.host.events.emit(EventKind::Surge, message);
-            }
-            let lasts = is_on.then(|| calm.wait(usages[2], now, 0)).flatten();
-            shield.set_note(Subject::global(), surge.counters[0].id, lasts.map(|lasts| (0, lasts)));
+            shield.review_surge(&surge, &plan, &outcome)
         });
+    }
+
+    /// Attacks come in waves. So a surge ends only at a quarter of the rate at which it began, and
+    /// for some periods it comes back at half of that rate.
+    fn review_surge(&self, surge: &Surge, plan: &Plan, outcome: &Outcome) {
+        let usages: Vec<_> = after(plan, outcome).map(|(_, usage)| usage).collect();
+        let (limit, now, everyone) = (surge.threshold, outcome.now, Subject::global());
+        let [failures, successes, in_all] = [0, 1, 2].map(|index| limit.load(usages[index], now));
+        let [is_gated, was_gated, _] = surge.counters.each_ref().map(|counter| counter.id);
+        let [was_on, is_recent] = [is_gated, was_gated].map(|id| self.note(everyone, id).is_some());
+        let calm = Limit { capacity: limit.amount / 4, ..limit };
+        let threshold = if was_on { calm.capacity } else { limit.amount >> u8::from(is_recent) };
+        if failures <= successes || in_all <= threshold {
+            return self.set_note(everyone, is_gated, None);
+        } else if !was_on {
+            let route = quoted(&surge.route);
+            let message = format!("surge route={route} failures={failures} successes={successes}");
+            self.0.host.events.emit(EventKind::Surge, message);
+        }
+        self.set_note(everyone, is_gated, calm.wait(usages[2], now, 0).map(|lasts| (0, lasts)));
+        self.set_note(everyone, was_gated, Some((0, RECENT_PERIODS * limit.period.millis)));
     }
 
     pub(crate) fn is_surging(&self, surge: &Surge) -> bool {

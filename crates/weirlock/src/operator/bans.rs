@@ -12,9 +12,8 @@ use weirlock_core::text::quoted;
 use weirlock_core::time::{DAY, Millis, SECOND, describe};
 use weirlock_core::{Counter, Subject};
 
-use super::{Books, Ledger, Operator};
+use super::{Ledger, Operator};
 use crate::fault::{Cause, Fault};
-use crate::redis::Admin;
 use crate::{Error, manual};
 
 /// A ban in force.
@@ -184,6 +183,13 @@ impl Operator {
             return Err(Error::Argument("a duration is from 1 ms to 10 years".into()));
         } else if reason.chars().count() > MAX_REASON {
             return Err(Error::Argument(format!("a reason has {MAX_REASON} characters at most")));
+        } else if let Some(subject) = subjects.iter().find(|subject| {
+            subject.as_str().starts_with("account:")
+                || kind == Kind::Allow && subject.as_str().starts_with("pass:")
+        }) {
+            return Err(Error::Argument(format!(
+                "that has no effect on {subject}: `reset` gives it its quota back"
+            )));
         } else if subjects.contains(&Subject::global()) {
             return Err(Error::Argument(
                 r#""global" is no client: give an address, a range or a caller"#.into(),
@@ -216,10 +222,7 @@ impl Operator {
     /// brings it within a second.
     fn catch_up(&self) {
         let Some(engine) = self.shield.as_ref().map(|shield| &shield.0) else { return };
-        if let (Books::Redis(dialer), Some(redis)) = (&self.books, &engine.redis) {
-            let _ = Admin::new(Arc::clone(dialer), self.clock.clone()).copy_manual(&engine.host);
-            redis.forget_denials();
-        }
+        engine.redis.iter().for_each(|redis| redis.catch_up(&engine.host));
         drop(engine.host.manual());
     }
 }

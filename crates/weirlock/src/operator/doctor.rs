@@ -6,6 +6,7 @@ use weirlock_table::Table;
 
 use super::ledger::{Ledger, TableLedger};
 use super::{Books, Operator};
+#[cfg(feature = "redis")]
 use crate::redis::Admin;
 
 /// The result of one check on a store.
@@ -73,6 +74,9 @@ impl Operator {
     /// Checks that the store can be reached and is set up well.
     pub fn doctor(&self) -> Vec<Finding> {
         match &self.books {
+            #[cfg(not(feature = "redis"))]
+            Books::Redis(dialer) => match **dialer {},
+            #[cfg(feature = "redis")]
             Books::Redis(dialer) => Admin::new(Arc::clone(dialer), self.clock.clone()).examine(),
             Books::Table(table) => self.examine_table(table),
         }

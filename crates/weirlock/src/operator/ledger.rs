@@ -12,9 +12,10 @@ use crate::clock::Clock;
 use crate::fault::Fault;
 use crate::login::BAR;
 use crate::manual;
+use crate::stats::Board;
 
 /// A store's books. Every call blocks.
-pub(crate) trait Ledger {
+pub(crate) trait Ledger: Board {
     /// The store's time.
     fn now(&mut self) -> Result<Millis, Fault>;
 
@@ -39,9 +40,9 @@ pub(crate) trait Ledger {
     fn automatic_bans(&mut self, now: Millis) -> Result<Vec<(Subject, Ban)>, Fault>;
 }
 
-pub(super) struct TableLedger {
-    pub(super) table: Arc<Table>,
-    pub(super) clock: Clock,
+pub(crate) struct TableLedger {
+    pub(crate) table: Arc<Table>,
+    pub(crate) clock: Clock,
 }
 
 impl Ledger for TableLedger {

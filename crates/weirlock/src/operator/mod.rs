@@ -7,18 +7,20 @@ mod why;
 
 use std::sync::Arc;
 
+use weirlock_core::policy::Storage;
 use weirlock_core::store_url::StoreUrl;
 use weirlock_core::{Counter, Policy, Subject};
 use weirlock_table::Table;
 
 pub use self::bans::{Ban, Unbanned};
 pub use self::doctor::{Finding, Severity};
-pub(crate) use self::ledger::Ledger;
-use self::ledger::TableLedger;
+pub(crate) use self::ledger::{Ledger, TableLedger};
 pub use self::why::{Explanation, LimitUsage};
 use crate::clock::Clock;
 use crate::fault::Fault;
-use crate::redis::{Admin, Dialer};
+#[cfg(feature = "redis")]
+use crate::redis::Admin;
+use crate::redis::Dialer;
 use crate::{Error, Shield, catalog, location};
 
 /// Bans, unbans, explains and resets subjects, for every worker that shares the store.
@@ -42,8 +44,9 @@ impl Operator {
     pub(crate) fn of(shield: &Shield) -> Self {
         let host = &shield.0.host;
         let books = match &shield.0.redis {
+            #[cfg(feature = "redis")]
             Some(redis) => Books::Redis(Arc::clone(&redis.dialer)),
-            None => Books::Table(Arc::clone(&host.table)),
+            _ => Books::Table(Arc::clone(&host.table)),
         };
         Self {
             books,
@@ -107,13 +110,20 @@ impl Operator {
         Ok(catalog::counters(lines))
     }
 
-    fn with_ledger<T>(
+    pub(crate) fn storage(&self) -> &Storage {
+        &self.policy.storage
+    }
+
+    pub(crate) fn with_ledger<T>(
         &self,
         work: impl FnOnce(&mut dyn Ledger) -> Result<T, Fault>,
     ) -> Result<T, Error> {
         let clock = self.clock.clone();
         let result = match &self.books {
             Books::Table(table) => work(&mut TableLedger { table: Arc::clone(table), clock }),
+            #[cfg(not(feature = "redis"))]
+            Books::Redis(dialer) => match **dialer {},
+            #[cfg(feature = "redis")]
             Books::Redis(dialer) => work(&mut Admin::new(Arc::clone(dialer), clock)),
         };
         result.map_err(|fault| {

@@ -237,7 +237,7 @@ fn the_table_and_redis_agree_on_strikes_and_bans() {
                     let told = Refusal::new(plan.charges.get(index)?.counter.id, now - SECOND, 1);
                     Some(Refusal { at: told.at + age, count, ..told })
                 });
-                Plan { watch: Some(Watch { client, ladder, unreported }), ..plan }
+                Plan { watch: Some(Watch { client, address: None, ladder, unreported }), ..plan }
             };
             let outcomes = stores.decide(&sketches.iter().map(watched).collect::<Vec<_>>(), now)?;
             bans.set(bans.get() + outcomes.iter().filter(|outcome| outcome.ban_is_new).count());

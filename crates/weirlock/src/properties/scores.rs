@@ -17,7 +17,7 @@ fn scoring() -> impl Strategy<Value = Scoring> {
     let steps = vec((select(vec![When::Always, When::New, When::Challenged]), tally, units), 0..4);
     let mark = option::of((0..5_u8, 0..30_u8).prop_map(|(signal, points)| Mark { signal, points }));
     let thresholds = (1..60_u8, prop_oneof![20..101_u8, Just(Scoring::NEVER)], any::<bool>());
-    (steps, mark, option::weighted(0.8, 0..90_u64), thresholds).prop_map(
+    (steps, mark, option::weighted(0.8, 0..200_u64), thresholds).prop_map(
         |(mut steps, mark, seen, (tighten_at, challenge_at, shadow))| {
             let novelty = seen.map(|number| Novelty::new(number * 0x0123_4567));
             let client = Subject::of("0", 64);
@@ -44,7 +44,8 @@ fn agree(rig: &str, cases: u32) {
             let scored = |(sketch, scoring): &(Sketch, Scoring)| {
                 let mut plan = plan(&counters, sketch, 1);
                 plan.charges.iter_mut().take(2).for_each(|charge| charge.tightens = true);
-                let watch = Some(Watch { client: scoring.client, ladder, unreported: None });
+                let watch =
+                    Some(Watch { client: scoring.client, address: None, ladder, unreported: None });
                 Plan { scoring: Some(scoring.clone()), watch, ..plan }
             };
             let mut plans: Vec<_> = requests.iter().map(scored).collect();

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use quick_cache::sync::Cache;
 use weirlock_core::ban::{MAX_COUNT, Refusal};
+use weirlock_core::risk::Scoring;
 use weirlock_core::time::{MINUTE, Millis, SECOND};
 use weirlock_core::{Outcome, Plan};
 
@@ -67,6 +68,9 @@ impl Denials {
             && let Some(age) = age(&ban)
         {
             return Some((ban.outcome.clone(), age));
+        }
+        if plan.scoring.as_ref().is_some_and(Scoring::is_weighty) {
+            return None;
         }
         let key = self.key(plan);
         let denial = self.cache.get(&key)?;

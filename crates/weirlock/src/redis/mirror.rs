@@ -1,5 +1,6 @@
 //! Copies manual bans from Redis to the host's table, where they hold through an outage, and this
-//! process's catalog lines the other way. It also agrees on the secret for passes.
+//! process's catalog lines the other way. It also agrees on the secret for passes, and posts
+//! the statistics.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use crate::events::EventKind;
 use crate::fault::{Cause, Fault};
 use crate::host::Host;
 use crate::operator::Ledger;
+use crate::stats::Poster;
 
 /// Twice a second, so that a change is everywhere within one.
 const POLL: Duration = Duration::from_millis(500);
@@ -34,6 +36,7 @@ pub(super) struct Mirror {
     stamp: Option<String>,
     unpublished: HashMap<String, Millis>,
     agreed_at: Option<Instant>,
+    poster: Poster,
 }
 
 impl Mirror {
@@ -45,6 +48,7 @@ impl Mirror {
             stamp: None,
             unpublished: HashMap::new(),
             agreed_at: None,
+            poster: Poster::default(),
         }
     }
 
@@ -63,6 +67,12 @@ impl Mirror {
                 _ => worked_at = Instant::now(),
             }
             tried.store(true, Relaxed);
+            if let Err(fault) = self.poster.post(&self.host, &mut self.admin)
+                && fault.cause == Cause::Permission
+                && self.host.is_healthy()
+            {
+                self.host.events.warn_once(format!("the dashboard gets no statistics: {fault}"));
+            }
             match notes.recv_timeout(POLL) {
                 Ok(first) => {
                     let room = MOST_NOTES.saturating_sub(self.unpublished.len());

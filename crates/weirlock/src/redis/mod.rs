@@ -4,6 +4,7 @@
 //! with whatever else has queued into one call of the `script`.
 
 mod admin;
+mod board;
 mod call;
 mod checkup;
 mod denials;
@@ -25,6 +26,7 @@ pub(crate) use self::admin::Admin;
 pub(crate) use self::call::Answer;
 pub(crate) use self::dial::Dialer;
 pub(crate) use self::session::Session;
+use crate::fault::{Cause, Fault};
 use crate::host::Host;
 
 pub(crate) struct Redis {
@@ -50,6 +52,22 @@ impl Redis {
         // A parent's session has no threads here, and locks in any state: leave it untouched.
         std::mem::forget(known);
         self.session(host)
+    }
+
+    /// Copies the manual bans now, if it can, and forgets the refusals that they may have ended.
+    pub(crate) fn catch_up(&self, host: &Host) {
+        let _ = Admin::new(Arc::clone(&self.dialer), host.clock.clone()).copy_manual(host);
+        self.forget_denials();
+    }
+
+    /// Deletes every key of this store.
+    pub(crate) fn clear(&self, host: &Host) -> Result<(), Fault> {
+        self.forget_denials();
+        match Admin::new(Arc::clone(&self.dialer), host.clock.clone()).clear() {
+            // Then the counts in force are the table's.
+            Err(fault) if fault.cause == Cause::Connection => Ok(()),
+            cleared => cleared,
+        }
     }
 
     /// Forgets the refusals that this process remembers.

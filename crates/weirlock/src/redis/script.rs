@@ -9,7 +9,7 @@
 //! | `ARGV[3]` | each plan: `B` action, `H` charges, `H` record's key, `H` profile's key (0 if none), then its scoring, charges and watch |
 //! | a scoring | `B` tighten at, challenge at, enforced, has a mark, its signal, its points, two of the novelty, steps; for each step `B` when, `B` tally, `H` units |
 //! | a charge | `H` key, `H` limit, `N` cost, `B` kind, `B` tightens, `B` terms, `N` the terms' time |
-//! | a watch | five `N` of the ladder, `B` 1 if five `N` of an unreported refusal follow |
+//! | a watch | `H` key of the address's record or 0, five `N` of the ladder, `B` 1 if five `N` of an unreported refusal follow |
 //! | the reply | `N` time; for each plan, any risk, four `N` of each usage, then `B` ban's state and four `N` |
 
 use std::collections::HashMap;
@@ -79,11 +79,13 @@ impl<'a> Batch<'a> {
             self.plans.extend([kind, charge.tightens.into(), terms]);
             put(&mut self.plans, [time]);
         }
-        if let Some(Watch { ladder, unreported, .. }) = plan.watch {
-            let Ladder { strikes, within, base, max, forget } = ladder;
+        if let Some(Watch { ladder, unreported, address, .. }) = &plan.watch {
+            let address = address.as_ref().map_or(0, |address| self.key(address, Part::Record));
+            self.plans.extend(address.to_le_bytes());
+            let Ladder { strikes, within, base, max, forget } = *ladder;
             put(&mut self.plans, [strikes, within, base, max, forget]);
             self.plans.push(unreported.is_some().into());
-            if let Some(Refusal { counter, since, at, until, count }) = unreported {
+            if let Some(Refusal { counter, since, at, until, count }) = *unreported {
                 put(&mut self.plans, [counter, since, at, until, count]);
             }
         }

@@ -16,8 +16,9 @@ use std::time::Duration;
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, sleep, timeout};
-use weirlock_core::Plan;
 use weirlock_core::store_url::Topology;
+use weirlock_core::time::Millis;
+use weirlock_core::{Outcome, Plan};
 
 use super::call::Answer;
 use super::denials::Denials;
@@ -35,7 +36,7 @@ const CLUSTER_POLL: Duration = Duration::from_secs(10);
 const DOUBT_PAUSE: Duration = Duration::from_millis(200);
 
 pub(crate) struct Session {
-    pub(crate) denials: Arc<Denials>,
+    pub(super) denials: Arc<Denials>,
     pub(super) process: u32,
     /// Set once the first connection and the first look at manual bans have had their time.
     warm: Arc<AtomicBool>,
@@ -92,6 +93,16 @@ impl Session {
         if let Err(unsent) = self.work.send(plans) {
             unsent.0.into_iter().for_each(|(plan, answer)| answer(plan, Err(Fault::stopped())));
         }
+    }
+
+    /// Remembers `outcome` if it is a refusal.
+    pub(crate) fn learn(&self, plan: &Plan, outcome: &Outcome, now: Millis) {
+        self.denials.learn(plan, outcome, now);
+    }
+
+    /// The refusal that still holds for `plan`, and its age.
+    pub(crate) fn recall(&self, plan: &mut Plan, now: Millis) -> Option<(Outcome, Millis)> {
+        self.denials.recall(plan, now)
     }
 
     /// Has a line put in the catalog. If too many are waiting, it will come round again.

@@ -41,9 +41,20 @@ fn split(plan: &Plan) -> Vec<(Tag, Plan)> {
     for tag in subjects.into_iter().map(Tag::of) {
         if parts.iter().all(|&(known, _)| known != tag) {
             let charges = plan.charges.iter().filter(|charge| Tag::of(&charge.subject) == tag);
-            let watch = plan.watch.filter(|_| parts.is_empty());
+            let mut part: Plan = charges.cloned().collect();
+            let address =
+                plan.watch.and_then(|w| w.address).filter(|address| Tag::of(address) == tag);
+            part.watch = match plan.watch {
+                Some(watch) if parts.is_empty() => Some(Watch { address, ..watch }),
+                // Only its ban is wanted: strikes are for the pass.
+                Some(Watch { ladder, .. }) => address.map(|client| {
+                    part.charges.iter_mut().for_each(|charge| charge.strikes = false);
+                    Watch { client, address: None, ladder, unreported: None }
+                }),
+                None => None,
+            };
             let scoring = plan.scoring.clone().filter(|scoring| Tag::of(&scoring.client) == tag);
-            parts.push((tag, Plan { watch, scoring, ..charges.cloned().collect() }));
+            parts.push((tag, Plan { scoring, ..part }));
         }
     }
     parts
@@ -78,7 +89,8 @@ pub(super) async fn decide(router: Rc<Router>, mut plan: Plan, deadline: Instant
         && own.part.obstacle(&own.outcome, false).is_none()
         && let unreported @ Some(_) = plan.refusal(whole)
     {
-        let report = Plan { watch: Some(Watch { unreported, ..watch }), ..Plan::default() };
+        let report =
+            Plan { watch: Some(Watch { unreported, address: None, ..watch }), ..Plan::default() };
         if let Ok((_, judged)) = ask(&router, own.tag, report, Action::Decide, deadline).await {
             (whole.ban, whole.ban_is_new) = (judged.ban, judged.ban_is_new);
         }
@@ -144,7 +156,8 @@ fn join(plan: &Plan, done: &[Step]) -> Outcome {
         });
         found.unwrap_or_else(|| charge.counter.limit.age(Usage::default(), first.now))
     };
+    let ban = done.iter().find_map(|step| step.outcome.ban);
     let scored = done.iter().find(|step| step.part.scoring.is_some());
     let risk = scored.map(|step| step.outcome.risk).unwrap_or_default();
-    Outcome { usages: plan.charges.iter().map(usage).collect(), risk, ..first.clone() }
+    Outcome { usages: plan.charges.iter().map(usage).collect(), risk, ban, ..first.clone() }
 }

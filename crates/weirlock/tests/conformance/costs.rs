@@ -67,7 +67,8 @@ pub(crate) fn a_refund_frees_nothing_in_the_next_window(url: &str) {
         let (app, limit) = (App::new(url, ""), format!("10/minute {algorithm}"));
         let (early, _) = app.open(GET, &[reserving(&limit, 10)]);
         app.advance(2 * MINUTE);
-        assert!(app.open(GET, &[reserving(&limit, 10)]).1.is_allowed());
+        let (_late, admitted) = app.open(GET, &[reserving(&limit, 10)]);
+        assert!(admitted.is_allowed());
         early.settle("tokens", Some(0));
         assert_eq!(left(&app, &limit), 0, "{algorithm}");
     }

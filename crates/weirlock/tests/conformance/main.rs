@@ -86,6 +86,9 @@ suite! {
         a_surge_gates_the_route_until_it_is_over,
         an_address_that_guesses_keys_is_barred_before_it_is_identified,
         the_guard_counts_failures_and_spares_the_owner,
+        one_address_neither_starts_a_surge_nor_keeps_it_going,
+        a_tightened_limit_tells_when_the_score_has_faded,
+        a_pass_earns_its_own_ban_and_lifts_none,
     ],
     operator: [
         a_manual_ban_binds_everyone_in_its_range,

@@ -2,8 +2,8 @@
 
 use weirlock::door::LoginGuard;
 use weirlock::{Signal, Verdict};
-use weirlock_core::Caller;
 use weirlock_core::time::{DAY, HOUR, MINUTE, SECOND};
+use weirlock_core::{Caller, Subject};
 
 use crate::app::{ADDRESS, App, Call, GET};
 
@@ -142,4 +142,42 @@ pub(crate) fn the_guard_counts_failures_and_spares_the_owner(url: &str) {
     assert_eq!(sprayed, [true, true, true, true, true, false]);
     app.advance(20 * MINUTE);
     assert!(log_in("10.0.0.4", "zoë", true));
+}
+
+pub(crate) fn one_address_neither_starts_a_surge_nor_keeps_it_going(url: &str) {
+    let app =
+        App::new(url, &format!("{LOGINS}\nlogin_surge = '20/10minutes'\nchallenge_at = false"));
+    assert_eq!(app.admitted(100, WRONG), 100);
+    (0..20).for_each(|number| drop(app.send(Call { from: &format!("10.0.0.{number}"), ..WRONG })));
+    let without_a_solver = [(); 30].map(|()| {
+        app.advance(MINUTE);
+        app.send(Call { from: "192.0.2.9", ..RIGHT }).is_allowed()
+    });
+    assert_eq!([without_a_solver[0], without_a_solver[29]], [false, true]);
+}
+
+pub(crate) fn a_tightened_limit_tells_when_the_score_has_faded(url: &str) {
+    let app = App::new(url, &format!("limit = '100/day fixed-window'\n[ban]\n{LOGINS}"));
+    assert_eq!(app.admitted(60, GET) + app.admitted(4, WRONG), 64);
+    for _ in 0..40 {
+        app.advance(SECOND);
+        assert_eq!(app.get().verdict, Verdict::Throttle);
+    }
+    let wait = app.get().retry_after_seconds().unwrap() * SECOND;
+    assert!(wait < HOUR);
+    app.advance(wait);
+    assert!(app.get().is_allowed());
+}
+
+pub(crate) fn a_pass_earns_its_own_ban_and_lifts_none(url: &str) {
+    let app = App::new(url, "limit = '1/hour'\n[ban]\nafter = '2/minute'");
+    let with = |pass: Option<u128>| {
+        let mut visit = weirlock_core::Visit::new(app.shield.policy(), &GET);
+        pass.into_iter().for_each(|id| visit.show_pass(Subject::pass(id)));
+        app.shield.wait(app.shield.begin(&mut visit.into(), None, [].into_iter())).verdict
+    };
+    let hammer =
+        |pass| (0..12).map(|_| (app.advance(SECOND), with(pass)).1).collect::<Vec<_>>()[11];
+    assert_eq!([hammer(Some(1)), with(Some(2))], [Verdict::Ban, Verdict::Allow]);
+    assert_eq!([hammer(None), with(Some(3))], [Verdict::Ban, Verdict::Ban]);
 }

@@ -2,7 +2,7 @@
 
 local ALGORITHMS = { token_bucket, fixed_window, sliding_log, sliding_window }
 local DECIDE = 0 -- and 1 only looks
-local SHADOW, STRIKES = 1, 2 -- a charge is one of these kinds, or neither
+local PLAIN, SHADOW, STRIKES = 0, 1, 2 -- the kinds of charge
 local WITHIN, REFUND = 0, 2 -- of the terms, 1 is regardless and 3 a renewal
 local NOT_BANNED, BANNED, NEWLY_BANNED = '\0', 1, 2
 local FIVE_NUMBERS, FIVE_NUMBERS_BYTES = '<I6I6I6I6I6', 30
@@ -53,6 +53,8 @@ end
 
 -- Deals with a plan's watch. `refusing` is its charges, if they don't fit. Returns any ban.
 local function judge(key, refusing)
+  local address_key
+  address_key, position = unpack_from('<H', plans, position)
   local ladder_position, is_new = position, false
   local has_unreported = plans:byte(position + FIVE_NUMBERS_BYTES) == 1
   position = position + FIVE_NUMBERS_BYTES + 1
@@ -62,11 +64,12 @@ local function judge(key, refusing)
       unpack_from(FIVE_NUMBERS, plans, position)
     is_new = note(key, refusal, ladder_position)
   end
-  local refusal = refusing and not ban_in_force(key) and refusal_among(refusing)
+  local of_address = address_key > 0 and ban_in_force(address_key)
+  local refusal = refusing and not ban_in_force(key) and not of_address and refusal_among(refusing)
   if refusal then
     is_new = note(key, refusal, ladder_position)
   end
-  local ban = ban_in_force(key)
+  local ban = ban_in_force(key) or of_address
   reply[#reply + 1] = not ban and NOT_BANNED
     or pack('<BI6I6I6I6', is_new and NEWLY_BANNED or BANNED, ban.number, ban.counter, ban.ends, ban.forget_at)
   return ban
@@ -78,7 +81,9 @@ local function next_charge(excess)
   key, limit, cost, kind, tightens, terms, time, position = unpack_from('<HHI6BBBI6', plans, position)
   limit = limits[limit]
   if excess >= 0 and tightens == 1 then
+    local whole = limit.capacity
     limit = tightened(limit, cost, excess)
+    kind = kind == STRIKES and limit.capacity < whole and PLAIN or kind
   end
   if terms >= REFUND then
     make_refund(key, limit, cost, time)

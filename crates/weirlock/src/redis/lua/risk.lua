@@ -1,12 +1,13 @@
 
 -- A client's risk profile: the twin of `risk.rs`, which gives the reasons.
 
-local POINT, MAX_SCORE, MOST_SEEN_BYTES, HALVING_POINTS = 256, 100, 96, 10
-local MOST_UNITS, MOST_LOGIN_UNITS = 120 * POINT, 0xffffff
+local POINT, MAX_SCORE, MOST_SEEN_BYTES, HALVING_POINTS = 256, 100, 192, 10
+local MOST, MOST_LOGINS = 120 * POINT, 0xffffff
+local MOST_UNITS = { MOST, 20 * POINT, MOST, MOST, MOST_LOGINS, MOST_LOGINS, MOST, MOST }
 local MINUTE, HOUR = 60000, 3600000
 local HALF_LIVES = { MINUTE, HOUR, 10 * MINUTE, HOUR, HOUR, HOUR, 10 * MINUTE, HOUR }
-local FAILURE, SUCCESS, SIGNAL, POINTS = 5, 6, 9, 10
-local ALWAYS, IF_NEW = 0, 1 -- and 2 is if challenged
+local SIGNAL, POINTS = 9, 10
+local ALWAYS, IF_NEW, IF_CHALLENGED = 0, 1, 2
 local RISK, PROFILE_BYTES = '<I3I3I3I3I3I3I3I3BB', 38
 
 local function fade(amount, time, half_life)
@@ -79,12 +80,15 @@ local function score(profile, plans, position)
   if is_new then
     profile.seen, profile.changed = novelty .. profile.seen:sub(1, MOST_SEEN_BYTES - 2), true
   end
+  local challenged
   for _ = 1, steps do
     local when, tally, units
     when, tally, units, position = unpack_from('<BBH', plans, position)
-    if when == ALWAYS or (when == IF_NEW and is_new) or (when > IF_NEW and score_of(profile) >= challenge_at) then
-      local most = (tally == FAILURE or tally == SUCCESS) and MOST_LOGIN_UNITS or MOST_UNITS
-      set(profile, tally, min(profile[tally] + units, most))
+    if when == IF_CHALLENGED and challenged == nil then
+      challenged = score_of(profile) >= challenge_at
+    end
+    if when == ALWAYS or (when == IF_NEW and is_new) or challenged then
+      set(profile, tally, min(profile[tally] + units, MOST_UNITS[tally]))
     end
   end
   local total = score_of(profile)

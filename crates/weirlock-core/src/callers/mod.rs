@@ -1,0 +1,93 @@
+//! The policy's `[callers]`: verifying who calls, without any code of the app's.
+
+mod api_keys;
+#[cfg(feature = "jwt")]
+mod jwt;
+
+use std::sync::Arc;
+
+pub(crate) use self::api_keys::ApiKeys;
+#[cfg(feature = "jwt")]
+pub(crate) use self::jwt::{Claims, Jwt};
+use crate::time::Millis;
+use crate::{Caller, HeaderValue, Policy, Request};
+
+/// A credential that is wrong, as opposed to absent or merely expired.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("the credential is wrong")]
+pub struct BadCredential;
+
+/// A verified caller, or `None` for an anonymous client.
+pub type Identity = Result<Option<Caller>, BadCredential>;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Callers {
+    /// The headers in which a trusted proxy gives the id, and perhaps the tier.
+    pub(crate) from_proxy: Option<(String, Option<String>)>,
+    /// Each beside the header that holds its credential.
+    pub(crate) api_keys: Option<(String, Arc<ApiKeys>)>,
+    #[cfg(feature = "jwt")]
+    pub(crate) jwt: Option<(String, Arc<Jwt>)>,
+}
+
+impl Policy {
+    /// Whether the policy itself can verify callers.
+    pub fn identifies(&self) -> bool {
+        self.callers.is_some()
+    }
+
+    /// The first caller that a proxy's header, an API key or a JWT verifies.
+    #[cfg_attr(not(feature = "jwt"), expect(unused_variables))]
+    pub fn identify(&self, request: &impl Request, now: Millis) -> Identity {
+        let Some(callers) = &self.callers else { return Ok(None) };
+        let text = |name: &str| {
+            let value = String::from_utf8(request.header(name)?.trim_ascii().to_vec()).ok()?;
+            Some(value).filter(|value| !value.is_empty())
+        };
+        if let Some((id, tier)) =
+            callers.from_proxy.as_ref().filter(|_| self.trusts(request.peer()))
+            && let Some(id) = text(id)
+        {
+            return Ok(Some(caller(&id, tier.as_deref().and_then(text).as_deref())));
+        }
+
+        let mut identity = Ok(None);
+        if let Some((header, keys)) = &callers.api_keys
+            && let Some(key) = credential(request, header)
+        {
+            identity = keys.find(&key).map(Some);
+        }
+        #[cfg(feature = "jwt")]
+        if let (Ok(None) | Err(_), Some((header, jwt))) = (&identity, &callers.jwt)
+            && let Some(token) = credential(request, header)
+            && let found = jwt.verify(&token, now)
+            && (identity.is_ok() || found != Ok(None))
+        {
+            identity = found;
+        }
+        identity
+    }
+
+    /// The headers that only a trusted proxy may set.
+    pub fn proxy_headers(&self) -> impl Iterator<Item = &str> {
+        let of_callers = self.callers.iter().flat_map(|callers| &callers.from_proxy);
+        let of_callers = of_callers.flat_map(|(id, tier)| [Some(id), tier.as_ref()]).flatten();
+        of_callers.map(String::as_str).chain([self.forwarded_header()])
+    }
+}
+
+fn caller(id: &str, tier: Option<&str>) -> Caller {
+    tier.into_iter().fold(Caller::new(id), Caller::with_tier)
+}
+
+/// In `Authorization` only a bearer's token counts: other schemes are the app's.
+fn credential(request: &impl Request, header: &str) -> Option<HeaderValue> {
+    let value = request.header(header)?;
+    let value = value.trim_ascii();
+    let token = match value.split_at_checked(7) {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") => token.trim_ascii(),
+        _ if header == "authorization" => return None,
+        _ => value,
+    };
+    (!token.is_empty()).then(|| token.into())
+}

@@ -1,0 +1,67 @@
+//! The keys of `[callers]`.
+
+use std::sync::Arc;
+
+use super::Load;
+use super::error::Fault;
+use super::setting::{Fields, Setting};
+use crate::callers::{ApiKeys, Callers};
+
+pub(super) fn callers(
+    setting: &Setting,
+    has_proxies: bool,
+    load: Load<'_>,
+) -> Result<Callers, Fault> {
+    let fields = setting.fields(&["api_keys", "jwt", "proxy"])?;
+    #[cfg(not(feature = "jwt"))]
+    fields.read("jwt", |s| Err::<(), _>(s.fault(r#"this build lacks the Cargo feature "jwt""#)))?;
+    Ok(Callers {
+        from_proxy: fields.read("proxy", |s| from_proxy(s, has_proxies))?,
+        api_keys: fields.read("api_keys", |s| api_keys(s, load))?,
+        #[cfg(feature = "jwt")]
+        jwt: fields.read("jwt", |s| jwt(s, load))?,
+    })
+}
+
+fn required<'a>(table: &Setting, fields: &Fields<'a>, key: &str) -> Result<&'a Setting, Fault> {
+    let present = fields.get(key).filter(|setting| !setting.items().is_empty());
+    present.ok_or_else(|| table.fault(format!("give its {key:?}")))
+}
+
+fn from_proxy(setting: &Setting, has_proxies: bool) -> Result<(String, Option<String>), Fault> {
+    let fields = setting.fields(&["id_header", "tier_header"])?;
+    if !has_proxies {
+        return Err(setting.fault(r#"these are only read from "trusted_proxies": set those too"#));
+    }
+    let id = required(setting, &fields, "id_header")?.header_name()?;
+    Ok((id, fields.read("tier_header", Setting::header_name)?))
+}
+
+fn api_keys(setting: &Setting, load: Load<'_>) -> Result<(String, Arc<ApiKeys>), Fault> {
+    let fields = setting.fields(&["file", "header"])?;
+    let header = fields.read("header", Setting::header_name)?.unwrap_or_else(|| "x-api-key".into());
+    Ok((header, Arc::new(required(setting, &fields, "file")?.file(load, ApiKeys::parse)?)))
+}
+
+#[cfg(feature = "jwt")]
+fn jwt(setting: &Setting, load: Load<'_>) -> Result<(String, Arc<crate::callers::Jwt>), Fault> {
+    use crate::callers::{Claims, Jwt};
+
+    const KEYS: [&str; 7] =
+        ["file", "algorithms", "issuer", "audience", "id_claim", "tier_claim", "header"];
+    let fields = setting.fields(&KEYS)?;
+    let list = |key| required(setting, &fields, key).map(Setting::items);
+    let texts = |key| list(key)?.iter().map(Setting::text).collect::<Result<_, _>>();
+    let claims = Claims {
+        issuer: texts("issuer")?,
+        audience: texts("audience")?,
+        id: fields.read("id_claim", Setting::text)?.unwrap_or_else(|| "sub".into()),
+        tier: fields.read("tier_claim", Setting::text)?.unwrap_or_else(|| "tier".into()),
+    };
+    let algorithms = list("algorithms")?.iter().map(|item| item.read("a name", Jwt::algorithm));
+    let algorithms = algorithms.collect::<Result<_, _>>()?;
+    let jwt = required(setting, &fields, "file")?
+        .file(load, |file| Jwt::new(file, algorithms, claims))?;
+    let header = fields.read("header", Setting::header_name)?;
+    Ok((header.unwrap_or_else(|| "authorization".into()), Arc::new(jwt)))
+}

@@ -1,0 +1,29 @@
+//! The admin port: `/health` and `/metrics`.
+
+use std::convert::Infallible;
+
+use http::Request;
+use hyper::body::Incoming;
+use serde_json::json;
+use weirlock::Shield;
+
+use crate::reply::{content, json, problem};
+use crate::server::Server;
+
+/// It serves until the process ends, so that it can tell a balancer that `gateway` is draining.
+pub(crate) fn start(admin: Server, shield: &Shield, gateway: &Server) {
+    let (shield, is_draining) = (shield.clone(), gateway.is_draining());
+    tokio::spawn(admin.run_for_good(move |request: Request<Incoming>| {
+        let response = match request.uri().path() {
+            "/health" if is_draining() => problem(503, "The gateway is shutting down"),
+            // A store's outage is no reason to restart the gateway, so it is still 200.
+            "/health" => {
+                let health = shield.health();
+                json(&json!({ "healthy": health.is_healthy(), "store": health.store, "error": health.error }))
+            }
+            "/metrics" => content("text/plain; version=0.0.4; charset=utf-8", shield.metrics()),
+            _ => problem(404, "The admin port has /health and /metrics"),
+        };
+        std::future::ready(Ok::<_, Infallible>(response))
+    }));
+}

@@ -1,0 +1,117 @@
+//! The list of bans, kept in memory.
+//!
+//! Finding automatic bans on Redis means scanning every key. So the list is read in the background,
+//! only while someone is looking, and for a tenth of the time at most.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use weirlock::{Ban, Error, Explanation, Operator};
+
+/// A list that takes less than this to read is read for every request.
+const QUICK: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+pub(super) struct Bans {
+    known: Mutex<Option<Known>>,
+    /// Held by whoever reads the list, or changes a ban, so that neither undoes the other.
+    turn: Mutex<()>,
+}
+
+struct Known {
+    bans: Vec<Row>,
+    read_at: Instant,
+    took: Duration,
+    is_being_read: bool,
+}
+
+struct Row {
+    ban: Ban,
+    as_of: Instant,
+    /// What is searched, in lower case.
+    text: String,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Row {
+    fn new(ban: Ban) -> Self {
+        let text = format!("{} {} {}", ban.subject, ban.kind(), ban.reason).to_lowercase();
+        Self { ban, as_of: Instant::now(), text }
+    }
+
+    /// The ban as it is at `now`, unless it has ended.
+    fn at(&self, now: Instant) -> Option<(&Ban, Option<Duration>)> {
+        let left = self.ban.time_left.map(|left| left.saturating_sub(now - self.as_of));
+        (left != Some(Duration::ZERO)).then_some((&self.ban, left))
+    }
+}
+
+impl Bans {
+    /// One page of the bans that hold `search`. It blocks for the first reading.
+    pub(super) fn page(
+        self: &Arc<Self>,
+        operator: &Arc<Operator>,
+        search: &str,
+        (offset, limit): (usize, usize),
+    ) -> Result<Value, Error> {
+        if locked(&self.known).as_ref().is_none_or(|known| known.took < QUICK) {
+            self.read(operator)?;
+        }
+        let mut known = locked(&self.known);
+        let known = known.as_mut().expect("it has been read");
+        if known.took >= QUICK && known.read_at.elapsed() > 9 * known.took && !known.is_being_read {
+            known.is_being_read = true;
+            let (bans, operator) = (Arc::clone(self), Arc::clone(operator));
+            std::thread::spawn(move || bans.read(&operator));
+        }
+
+        let (search, now) = (search.trim().to_lowercase(), Instant::now());
+        let matches = known
+            .bans
+            .iter()
+            .filter(|row| row.text.contains(&search))
+            .filter_map(|row| row.at(now));
+        let row = |(ban, left): (&Ban, Option<Duration>)| {
+            let mut row = ban.to_json();
+            row["seconds_left"] = left.map(|left| left.as_secs_f64()).into();
+            row
+        };
+        let page: Value = matches.clone().skip(offset).take(limit).map(row).collect();
+        Ok(json!({ "total": matches.count(), "bans": page }))
+    }
+
+    pub(super) fn read(&self, operator: &Operator) -> Result<(), Error> {
+        let asked_at = Instant::now();
+        let _turn = locked(&self.turn);
+        // Whoever had the turn has just done it.
+        if locked(&self.known).as_ref().is_some_and(|known| known.read_at > asked_at) {
+            return Ok(());
+        }
+        let started = Instant::now();
+        let bans = operator.bans().map(|bans| bans.into_iter().map(Row::new).collect());
+        let (read_at, mut known) = (Instant::now(), locked(&self.known));
+        known.iter_mut().for_each(|known| known.is_being_read = false);
+        *known =
+            Some(Known { bans: bans?, read_at, took: read_at - started, is_being_read: false });
+        Ok(())
+    }
+
+    /// Makes a `change` to one subject, which shows in the list at once.
+    pub(super) fn change(
+        &self,
+        change: impl FnOnce() -> Result<Explanation, Error>,
+    ) -> Result<Explanation, Error> {
+        let _turn = locked(&self.turn);
+        let standing = change()?;
+        if let Some(known) = &mut *locked(&self.known) {
+            known.bans.retain(|row| row.ban.subject != standing.subject);
+            let own = standing.bans.iter().filter(|ban| ban.subject == standing.subject);
+            known.bans.splice(..0, own.cloned().map(Row::new));
+        }
+        Ok(standing)
+    }
+}

@@ -1,0 +1,188 @@
+//! The check endpoint, for a proxy that asks before it passes a request on.
+//!
+//! | Path | |
+//! |---|---|
+//! | `/check` | decides on the request that `X-Forwarded-Method`, `-Uri` and `-For` describe |
+//! | `/refusal` | for nginx, which drops a check's body: the refusal for an `X-Request-Id` |
+//! | `/.weirlock/…` | the gate, to which the proxy passes requests as they are |
+//!
+//! Whoever can connect is taken to be the proxy, and no other header stands in for a missing one.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::future::{Ready, ready};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use percent_encoding::percent_decode_str;
+use tower_layer::Layer;
+use tower_service::Service;
+use weirlock::Shield;
+use weirlock::tower::ShieldService;
+use weirlock_core::Peer;
+use weirlock_core::challenge::GATE;
+
+use crate::proxy::headers::FORWARDED_FOR;
+use crate::reply::{Whole, problem};
+
+/// Stands for the app's answer, which is never seen: it is no miss, no login and no refund.
+const UNSEEN: u16 = 199;
+const GENERATION: usize = 4096;
+
+/// The proxy that asks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    /// It takes only 401 and 403 for an answer, and asks again after an internal redirect.
+    Nginx,
+    /// Caddy and Traefik relay any refusal as it is.
+    Relaying,
+}
+
+#[derive(Clone)]
+pub(crate) struct ForwardAuth {
+    service: ShieldService<Unseen>,
+    /// For nginx, the latest answers by their request's id.
+    answers: Option<Arc<Answers>>,
+}
+
+impl ForwardAuth {
+    pub(crate) fn new(dialect: Dialect, shield: &Shield) -> Self {
+        if shield.policy().rules.iter().any(|rule| rule.needs_the_response()) {
+            shield.warn("forward-auth never sees a response, so concurrent, refund_on and messages do nothing".into());
+        }
+        let answers = (dialect == Dialect::Nginx).then(Arc::default);
+        Self { service: shield.layer().alone().layer(Unseen), answers }
+    }
+
+    pub(crate) async fn serve(self, request: Request<Incoming>) -> Result<Whole, Infallible> {
+        let id = request.headers().get("x-request-id").filter(|id| id.len() <= 64);
+        // A copy, so that the cache doesn't keep the whole request's buffer.
+        let id = id.and_then(|id| HeaderValue::from_bytes(id.as_bytes()).ok());
+        let answer = match (request.uri().path(), self.answers.clone(), id) {
+            ("/check", None, _) => self.check(request).await,
+            ("/check", Some(answers), Some(id)) => match answers.get(&id) {
+                Some(answer) => Some(for_nginx(answer)),
+                None => self.check(request).await.inspect(|a| answers.keep(id, a)).map(for_nginx),
+            },
+            ("/check", Some(_), None) => None,
+            // With no refusal of ours, it is nginx's own 403 that has led here.
+            ("/refusal", Some(answers), Some(id)) => {
+                let refusal = answers.get(&id).filter(|answer| !answer.status().is_success());
+                Some(refusal.unwrap_or_else(|| problem(403, "Access denied")))
+            }
+            (path, ..) if path.starts_with(GATE) => self.decide(request).await,
+            _ => Some(problem(404, "Checks go to /check")),
+        };
+        let unset =
+            "The proxy must set X-Forwarded-Method, -Uri and -For, and nginx X-Request-Id too";
+        Ok(answer.unwrap_or_else(|| problem(400, unset)))
+    }
+
+    async fn check(self, mut request: Request<Incoming>) -> Option<Whole> {
+        let only = |name| {
+            request.headers().get_all(name).into_iter().next_back().map(HeaderValue::as_bytes)
+        };
+        let method = only("x-forwarded-method")?.try_into().ok()?;
+        let path = path_of(only("x-forwarded-uri")?);
+        // Only a path such as `/.weirlock/../search` is checked under the gate's name.
+        if percent_decode_str(&path).decode_utf8_lossy().starts_with(GATE) {
+            return Some(problem(404, "The gate has nothing here"));
+        }
+        let Ok(uri) = path.parse() else { return Some(problem(400, "The path can't be read")) };
+        (*request.method_mut(), *request.uri_mut()) = (method, uri);
+        self.decide(request).await
+    }
+
+    async fn decide(self, mut request: Request<Incoming>) -> Option<Whole> {
+        if let Some(peer) = take_last_hop(request.headers_mut())? {
+            request.extensions_mut().insert(SocketAddr::new(peer, 0));
+        } else {
+            request.extensions_mut().remove::<SocketAddr>();
+        }
+        let Ok(response) = self.service.serve(request).await;
+        let (mut parts, body) = response.into_parts();
+        if parts.status == UNSEEN {
+            parts.status = StatusCode::OK;
+        }
+        let Ok(body) = body.collect().await;
+        Some(Response::from_parts(parts, Full::new(body.to_bytes())))
+    }
+}
+
+/// The target's path, with whatever a URI can't hold escaped: a proxy may pass more than we would.
+fn path_of(target: &[u8]) -> String {
+    let path = target.split(|byte| b"?#".contains(byte)).next().unwrap_or_default();
+    let escaped = path.iter().map(|&byte| match byte {
+        b'/' | b'%' | b'.' | b'-' | b'_' => char::from(byte).into(),
+        _ if byte.is_ascii_alphanumeric() => char::from(byte).into(),
+        _ => format!("%{byte:02X}"),
+    });
+    let path: String = escaped.collect();
+    if path.starts_with('/') { path } else { format!("/{path}") }
+}
+
+/// Takes the proxy's own peer off the end of `X-Forwarded-For`. What is left was that peer's word,
+/// and counts only if the policy trusts it.
+fn take_last_hop(headers: &mut HeaderMap) -> Option<Option<IpAddr>> {
+    let lines: Vec<_> =
+        headers.get_all(FORWARDED_FOR).into_iter().map(HeaderValue::as_bytes).collect();
+    let chain = Some(lines.join(&b',')).filter(|chain| !chain.is_empty())?;
+    let mut hops = chain.rsplitn(2, |&byte| byte == b',');
+    let peer = Peer::parse(String::from_utf8_lossy(hops.next()?).trim());
+    match hops.next().and_then(|earlier| HeaderValue::from_bytes(earlier).ok()) {
+        Some(earlier) => headers.insert(FORWARDED_FOR, earlier),
+        None => headers.remove(FORWARDED_FOR),
+    };
+    Some(if let Peer::Address(address) = peer { Some(address) } else { None })
+}
+
+/// The latest answers, in two generations. A cache would favour the old ones, which are of no use.
+#[derive(Default)]
+struct Answers(Mutex<[HashMap<HeaderValue, Whole>; 2]>);
+
+impl Answers {
+    fn get(&self, id: &HeaderValue) -> Option<Whole> {
+        let generations = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        generations.iter().find_map(|answers| answers.get(id)).cloned()
+    }
+
+    fn keep(&self, id: HeaderValue, answer: &Whole) {
+        let [new, old] = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if new.len() == GENERATION {
+            *old = std::mem::take(new);
+        }
+        new.insert(id, answer.clone());
+    }
+}
+
+fn for_nginx(answer: Whole) -> Whole {
+    if answer.status().is_success() {
+        return answer;
+    }
+    let mut refusal = Whole::default();
+    *refusal.status_mut() = StatusCode::FORBIDDEN;
+    refusal
+}
+
+#[derive(Clone)]
+struct Unseen;
+
+impl<B> Service<Request<B>> for Unseen {
+    type Response = Response<Full<Bytes>>;
+    type Error = Infallible;
+    type Future = Ready<Result<Whole, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, _: Request<B>) -> Self::Future {
+        let response = Response::builder().status(UNSEEN).body(Full::default());
+        ready(Ok(response.expect("the status is valid")))
+    }
+}

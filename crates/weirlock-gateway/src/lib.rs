@@ -1,0 +1,95 @@
+//! The servers behind `weirlock serve` and `weirlock dashboard`.
+//!
+//! This crate is a part of the `weirlock` command and promises no stable interface of its own.
+
+mod admin;
+pub mod dashboard;
+mod forward_auth;
+mod log;
+mod proxy;
+mod reply;
+mod server;
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tower_layer::Layer;
+use weirlock::Shield;
+
+pub use crate::forward_auth::Dialect;
+use crate::forward_auth::ForwardAuth;
+pub use crate::log::Log;
+use crate::proxy::Proxy;
+pub use crate::proxy::Upstream;
+pub use crate::server::Limits;
+use crate::server::Server;
+
+/// What the gateway does with a request that is allowed.
+#[derive(Debug)]
+pub enum Role {
+    /// It passes it on.
+    Proxy {
+        /// To where.
+        upstream: Upstream,
+        /// How long that may take to start its response.
+        timeout: Duration,
+        /// Whether it is sent its own name for `Host`, in place of the client's.
+        rewrites_host: bool,
+    },
+    /// It tells this proxy to.
+    ForwardAuth(Dialect),
+}
+
+/// How to run the gateway.
+#[derive(Debug)]
+pub struct Gateway {
+    /// What it does.
+    pub role: Role,
+    /// Where it listens.
+    pub listen: SocketAddr,
+    /// Where it serves its health and metrics, if anywhere.
+    pub admin: Option<SocketAddr>,
+    /// How many threads serve. By default, one for each core.
+    pub workers: Option<usize>,
+    /// What it allows a connection.
+    pub limits: Limits,
+    /// Where it reports.
+    pub log: Log,
+}
+
+impl Gateway {
+    /// Serves until SIGTERM or SIGINT, then lets the requests in progress finish.
+    pub fn run(self, shield: Shield) -> io::Result<()> {
+        server::runtime(self.workers)?.block_on(async {
+            let (server, log) = (Server::bind(self.listen, self.limits, self.log)?, self.log);
+            let (mut hangups, reloading) = (signal(SignalKind::hangup())?, shield.clone());
+            tokio::spawn(async move {
+                while hangups.recv().await.is_some() {
+                    let shield = reloading.clone();
+                    drop(tokio::task::spawn_blocking(move || shield.reload()).await);
+                }
+            });
+            if let Some(address) = self.admin {
+                admin::start(Server::bind(address, self.limits, log)?, &shield, &server);
+            }
+            shield.finish(shield.warm_up()).await;
+
+            let listening = format!("listening on http://{}", server.address());
+            match self.role {
+                Role::Proxy { upstream, timeout, rewrites_host } => {
+                    log.notice(&format!("{listening}, for {upstream}"));
+                    let proxy = Proxy::new(upstream, timeout, rewrites_host, &shield, log)?;
+                    let service = shield.layer().alone().layer(proxy);
+                    server.run(move |request| service.clone().serve(request)).await
+                }
+                Role::ForwardAuth(dialect) => {
+                    log.notice(&format!("{listening}, for checks at /check"));
+                    let checker = ForwardAuth::new(dialect, &shield);
+                    server.run(move |request| checker.clone().serve(request)).await
+                }
+            }
+        })
+    }
+}

@@ -1,0 +1,42 @@
+//! The log: a line on standard error for each event, as text or as JSON.
+
+use std::io::Write;
+
+use serde_json::json;
+use weirlock::Event;
+
+/// Writes the log.
+#[derive(Debug, Clone, Copy)]
+pub struct Log {
+    /// Whether each line is a JSON object.
+    pub json: bool,
+}
+
+impl Log {
+    /// Logs one of the engine's events.
+    pub fn event(self, event: &Event) {
+        self.write(event.kind.level().as_str(), event.kind.as_str(), &event.message);
+    }
+
+    pub(crate) fn notice(self, message: &str) {
+        self.write("INFO", "notice", message);
+    }
+
+    pub(crate) fn warning(self, message: &str) {
+        self.write("WARN", "warning", message);
+    }
+
+    pub(crate) fn write(self, level: &str, kind: &str, message: &str) {
+        let time = format!("{:.3}", jiff::Timestamp::now());
+        let line = if self.json {
+            format!(
+                "{}\n",
+                json!({ "time": time, "level": level, "kind": kind, "message": message })
+            )
+        } else {
+            format!("{time} {level:<5} {message}\n")
+        };
+        // A closed log must not stop the server.
+        let _ = std::io::stderr().write_all(line.as_bytes());
+    }
+}

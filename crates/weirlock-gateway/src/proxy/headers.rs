@@ -1,0 +1,106 @@
+//! What a proxy must change in a message's headers.
+
+use std::net::SocketAddr;
+
+use http::Version;
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::request::Parts;
+use weirlock_core::{Peer, Policy};
+
+pub(crate) const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
+/// Prepares a request's headers for the upstream. Returns whether it opens a WebSocket.
+pub(super) fn for_upstream(parts: &mut Parts, policy: &Policy, rewrites_host: bool) -> bool {
+    let peer =
+        parts.extensions.get::<SocketAddr>().expect("the server names it").ip().to_canonical();
+    let headers = &mut parts.headers;
+    // Any other protocol, such as h2c, could carry requests past the limits.
+    let upgrade = headers.get(header::UPGRADE).filter(|_| parts.version == Version::HTTP_11);
+    let is_websocket =
+        upgrade.is_some_and(|name| name.as_bytes().eq_ignore_ascii_case(b"websocket"));
+    strip_hop_by_hop(headers, is_websocket);
+    if !policy.trusts(Peer::Address(peer)) {
+        remove_where(headers, |name| {
+            is_forwarding(name) || policy.proxy_headers().any(|own| spells(name, own))
+        });
+    }
+
+    let named = parts.uri.authority().and_then(|name| HeaderValue::from_str(name.as_str()).ok());
+    if let Some(host) = named.or_else(|| headers.get(header::HOST).cloned()) {
+        headers.entry(FORWARDED_HOST).or_insert_with(|| host.clone());
+        headers.insert(header::HOST, host);
+    }
+    if rewrites_host {
+        headers.remove(header::HOST);
+    }
+    headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static("http"));
+    let peer = peer.to_string();
+    join(headers, FORWARDED_FOR, b", ", Some(peer.as_bytes()));
+    // HTTP/2 may split it, and HTTP/1.1 may not.
+    if parts.version == Version::HTTP_2 {
+        join(headers, header::COOKIE, b"; ", None);
+    }
+    is_websocket
+}
+
+/// Removes the headers that are about one connection, and any that `Connection` names.
+pub(super) fn strip_hop_by_hop(headers: &mut HeaderMap, is_websocket: bool) {
+    let lines =
+        headers.get_all(header::CONNECTION).into_iter().filter_map(|line| line.to_str().ok());
+    let named = lines.flat_map(|line| line.split(',')).map(str::trim);
+    let named =
+        named.filter(|name| !["keep-alive", "close"].iter().any(|n| n.eq_ignore_ascii_case(name)));
+    let named: Vec<HeaderName> = named.filter_map(|name| name.parse().ok()).collect();
+    remove_where(headers, |name| is_hop_by_hop(name) || named.iter().any(|named| named == name));
+    if is_websocket {
+        headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
+        headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+    }
+}
+
+/// `Expect` is among them because the server has answered it.
+fn is_hop_by_hop(name: &str) -> bool {
+    matches!(
+        name,
+        "connection"
+            | "keep-alive"
+            | "proxy-connection"
+            | "proxy-authenticate"
+            | "proxy-authorization"
+            | "te"
+            | "trailer"
+            | "transfer-encoding"
+            | "upgrade"
+            | "expect"
+    )
+}
+
+fn is_forwarding(name: &str) -> bool {
+    name.get(..12).is_some_and(|start| spells(start, "x-forwarded-"))
+        || name == "forwarded"
+        || spells(name, "x-real-ip")
+}
+
+/// WSGI and CGI read an underscore as a hyphen.
+fn spells(name: &str, wanted: &str) -> bool {
+    let plain = |byte| if byte == b'_' { b'-' } else { byte };
+    name.len() == wanted.len() && name.bytes().map(plain).eq(wanted.bytes().map(plain))
+}
+
+fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&str) -> bool) {
+    while let Some(name) = headers.keys().find(|name| is_unwanted(name.as_str())).cloned() {
+        headers.remove(name);
+    }
+}
+
+/// Makes one line of all that have this `name`, and of `more`.
+fn join(headers: &mut HeaderMap, name: HeaderName, separator: &[u8], more: Option<&[u8]>) {
+    let lines: Vec<_> =
+        headers.get_all(&name).into_iter().map(HeaderValue::as_bytes).chain(more).collect();
+    if !lines.is_empty() {
+        let joined = HeaderValue::from_bytes(&lines.join(separator)).expect("each part was valid");
+        headers.insert(name, joined);
+    }
+}

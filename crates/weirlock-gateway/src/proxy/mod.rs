@@ -1,0 +1,159 @@
+//! The reverse proxy: passes on what the layer has allowed.
+
+pub(crate) mod headers;
+mod upload;
+mod upstream;
+
+use std::convert::Infallible;
+use std::error::Error;
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Method, Request, Response, StatusCode, Version};
+use http_body_util::{Either, Full};
+use hyper::body::Incoming;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tower_service::Service;
+use weirlock::Shield;
+use weirlock::tower::Visit;
+
+use self::upload::{Stall, Upload};
+use self::upstream::Client;
+pub use self::upstream::Upstream;
+use crate::Log;
+use crate::reply::{Whole, problem};
+
+type Answer = Response<Either<Incoming, Full<Bytes>>>;
+
+#[derive(Clone)]
+pub(crate) struct Proxy(Arc<Inner>);
+
+struct Inner {
+    upstream: Upstream,
+    client: Client,
+    timeout: Duration,
+    rewrites_host: bool,
+    shield: Shield,
+    log: Log,
+    /// The second of the last failure that was logged.
+    logged_at: AtomicI64,
+}
+
+impl Proxy {
+    pub(crate) fn new(
+        upstream: Upstream,
+        timeout: Duration,
+        rewrites_host: bool,
+        shield: &Shield,
+        log: Log,
+    ) -> io::Result<Self> {
+        let (client, shield, logged_at) = (upstream.client()?, shield.clone(), AtomicI64::new(0));
+        Ok(Self(Arc::new(Inner {
+            upstream,
+            client,
+            timeout,
+            rewrites_host,
+            shield,
+            log,
+            logged_at,
+        })))
+    }
+}
+
+impl Service<Request<Incoming>> for Proxy {
+    type Response = Answer;
+    type Error = Infallible;
+    type Future = Pin<Box<dyn Future<Output = Result<Answer, Infallible>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Incoming>) -> Self::Future {
+        let proxy = Arc::clone(&self.0);
+        Box::pin(async move {
+            Ok(match proxy.forward(request).await {
+                Ok(response) => response.map(Either::Left),
+                Err(failure) => failure.map(Either::Right),
+            })
+        })
+    }
+}
+
+impl Inner {
+    async fn forward(&self, request: Request<Incoming>) -> Result<Response<Incoming>, Whole> {
+        let (mut parts, body) = request.into_parts();
+        let target = self.upstream.target(&parts.uri).filter(|_| parts.method != Method::CONNECT);
+        let target = target.ok_or_else(|| problem(400, "Only a path can be asked for"))?;
+        let is_websocket =
+            headers::for_upstream(&mut parts, &self.shield.policy(), self.rewrites_host);
+        let upgrade = is_websocket
+            .then(|| (parts.extensions.remove::<OnUpgrade>(), parts.extensions.remove::<Visit>()));
+        (parts.uri, parts.version) = (target, Version::HTTP_11);
+
+        let (body, progress) = Upload::new(body);
+        let mut exchange = pin!(self.client.request(Request::from_parts(parts, body)));
+        // An upload may take as long as it likes, as long as it moves.
+        let mut response = loop {
+            match tokio::time::timeout(progress.patience(self.timeout), exchange.as_mut()).await {
+                Ok(Ok(response)) => break response,
+                Ok(Err(_)) if progress.is_broken() => {
+                    return Err(problem(400, "The request's body broke off"));
+                }
+                Ok(Err(error)) => return Err(self.failure(502, &causes(&error))),
+                Err(_) => match progress.stall(self.timeout) {
+                    Some(Stall::Client) => {
+                        return Err(problem(408, "The request's body has stalled"));
+                    }
+                    Some(Stall::Upstream) => return Err(self.failure(504, "it is too slow")),
+                    None => {}
+                },
+            }
+        };
+
+        let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        match upgrade {
+            Some((Some(client), visit)) if is_switching => {
+                tokio::spawn(tunnel(client, hyper::upgrade::on(&mut response), visit));
+            }
+            _ if is_switching => return Err(self.failure(502, "it switched protocols unasked")),
+            _ => {}
+        }
+        headers::strip_hop_by_hop(response.headers_mut(), is_switching);
+        *response.version_mut() = Version::HTTP_11;
+        Ok(response)
+    }
+
+    /// It is logged once in ten seconds at most.
+    fn failure(&self, status: u16, why: &str) -> Whole {
+        let now = jiff::Timestamp::now().as_second() / 10;
+        if self.logged_at.swap(now, Relaxed) != now {
+            self.log.write("ERROR", "upstream_failed", &format!("{} failed: {why}", self.upstream));
+        }
+        problem(
+            status,
+            if status == 504 { "The upstream is too slow" } else { "The upstream failed" },
+        )
+    }
+}
+
+/// The visit holds the socket's concurrent slot.
+async fn tunnel(client: OnUpgrade, upstream: OnUpgrade, _visit: Option<Visit>) {
+    if let Ok((client, upstream)) = tokio::try_join!(client, upstream) {
+        let _ =
+            tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(upstream))
+                .await;
+    }
+}
+
+fn causes(error: &(dyn Error + 'static)) -> String {
+    let causes = std::iter::successors(error.source().or(Some(error)), |&error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

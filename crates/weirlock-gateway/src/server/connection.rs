@@ -1,0 +1,93 @@
+//! One connection, and the watch that is kept on it.
+//!
+//! A slow tick looks at what the connection's meter has counted, so a request sets no timer.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderValue, Request, StatusCode, Version, header};
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto::Builder;
+use tokio::net::TcpStream;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, sleep};
+
+use super::meter::{Meter, Metered, Phase};
+use super::{Handler, Shared};
+
+const LONGEST_HEAD: usize = 64 << 10;
+const MOST_STREAMS: u32 = 128;
+const TICK: Duration = Duration::from_millis(500);
+/// While the server is full or draining, a connection without a request gets only this long. It is
+/// not zero, because a request may be on its way.
+const SHORT_SHRIFT: Duration = Duration::from_secs(1);
+
+pub(super) async fn serve(
+    stream: TcpStream,
+    peer: SocketAddr,
+    permit: OwnedSemaphorePermit,
+    shared: Arc<Shared>,
+    handler: impl Handler,
+) {
+    let _ = stream.set_nodelay(true);
+    let meter = Meter::new(permit);
+    let (requests, server) = (Arc::clone(&meter), Arc::clone(&shared));
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        let is_http1 = request.version() < Version::HTTP_2;
+        let (running, is_last) =
+            (requests.start_request(is_http1), is_http1 && *server.draining.borrow());
+        request.extensions_mut().insert(peer);
+        let response = handler.handle(request);
+        async move {
+            let mut response = response.await?;
+            if is_last && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+                response
+                    .headers_mut()
+                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok::<_, Infallible>(response.map(|body| running.until_the_end_of(body)))
+        }
+    });
+
+    let mut builder = Builder::new(TokioExecutor::new());
+    builder.http1().max_buf_size(LONGEST_HEAD).header_read_timeout(None);
+    builder.http2().max_header_list_size(LONGEST_HEAD as u32).max_concurrent_streams(MOST_STREAMS);
+    let stream = TokioIo::new(Metered::new(stream, &meter));
+    let mut connection = pin!(builder.serve_connection_with_upgrades(stream, service));
+    tokio::select! {
+        biased;
+        _ = connection.as_mut() => return,
+        phase = overstay(&meter, &shared) => if phase != Phase::Idle { return },
+    }
+    connection.as_mut().graceful_shutdown();
+    tokio::select! {
+        _ = connection => {}
+        _ = overstay(&meter, &shared) => {}
+    }
+}
+
+/// Ends when the connection has been in one phase for too long, and says in which.
+async fn overstay(meter: &Meter, shared: &Shared) -> Phase {
+    let (mut seen, mut since) = (meter.read(), Instant::now());
+    loop {
+        sleep(TICK).await;
+        let (phase, progress) = meter.read();
+        if seen != (phase, progress) {
+            (seen, since) = ((phase, progress), Instant::now());
+        }
+        let is_pressed = *shared.draining.borrow() || shared.room.available_permits() == 0;
+        let allowed = match phase {
+            Phase::Idle | Phase::Head if is_pressed => SHORT_SHRIFT,
+            Phase::Head => shared.limits.header_time,
+            Phase::Idle | Phase::Busy => shared.limits.idle_time,
+        };
+        if since.elapsed() >= allowed {
+            return phase;
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Counting what a connection does.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::task::{Context, Poll};
+
+use http_body::{Body, Frame, SizeHint};
+use pin_project_lite::pin_project;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::sync::OwnedSemaphorePermit;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// A request's head is on its way.
+    Head,
+    /// A request is being served, or the end of its response is still being written.
+    Busy,
+    Idle,
+}
+
+/// It lives as long as the socket does, also after an upgrade, and holds its place.
+pub(super) struct Meter {
+    started: AtomicU32,
+    running: AtomicU32,
+    transfers: AtomicU32,
+    /// Whether bytes have come since the last request ended.
+    has_news: AtomicBool,
+    is_blocked: AtomicBool,
+    /// HTTP/2 sends frames between requests, so its bytes are no sign of a head.
+    is_http1: AtomicBool,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Meter {
+    pub(super) fn new(permit: OwnedSemaphorePermit) -> Arc<Self> {
+        let (started, running, transfers, is_blocked) = Default::default();
+        let (has_news, is_http1) = (true.into(), true.into());
+        Arc::new(Self {
+            started,
+            running,
+            transfers,
+            has_news,
+            is_blocked,
+            is_http1,
+            _permit: permit,
+        })
+    }
+
+    pub(super) fn start_request(self: &Arc<Self>, is_http1: bool) -> Running {
+        self.started.fetch_add(1, Relaxed);
+        self.running.fetch_add(1, Relaxed);
+        self.is_http1.store(is_http1, Relaxed);
+        Running(Arc::clone(self))
+    }
+
+    /// The phase, and a number that changes whenever it makes progress. A trickle of bytes is none
+    /// for a head.
+    pub(super) fn read(&self) -> (Phase, u32) {
+        if self.running.load(Relaxed) > 0 || self.is_blocked.load(Relaxed) {
+            return (Phase::Busy, self.transfers.load(Relaxed));
+        }
+        let is_head = self.has_news.load(Relaxed) && self.is_http1.load(Relaxed);
+        (if is_head { Phase::Head } else { Phase::Idle }, self.started.load(Relaxed))
+    }
+
+    fn count<T>(&self, poll: Poll<T>) -> Poll<T> {
+        self.transfers.fetch_add(poll.is_ready().into(), Relaxed);
+        poll
+    }
+
+    fn count_write<T>(&self, poll: Poll<T>) -> Poll<T> {
+        self.is_blocked.store(poll.is_pending(), Relaxed);
+        self.count(poll)
+    }
+}
+
+/// A request, until this is dropped.
+pub(super) struct Running(Arc<Meter>);
+
+impl Running {
+    pub(super) fn until_the_end_of<B>(self, body: B) -> MeteredBody<B> {
+        MeteredBody { body, _running: self }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.has_news.store(false, Relaxed);
+        self.0.running.fetch_sub(1, Relaxed);
+    }
+}
+
+pin_project! {
+    pub(super) struct MeteredBody<B> {
+        #[pin]
+        body: B,
+        _running: Running,
+    }
+}
+
+impl<B: Body> Body for MeteredBody<B> {
+    type Data = B::Data;
+    type Error = B::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        self.project().body.poll_frame(context)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+pub(super) struct Metered {
+    stream: TcpStream,
+    meter: Arc<Meter>,
+}
+
+impl Metered {
+    pub(super) fn new(stream: TcpStream, meter: &Arc<Meter>) -> Self {
+        Self { stream, meter: Arc::clone(meter) }
+    }
+}
+
+impl AsyncRead for Metered {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let poll = Pin::new(&mut self.stream).poll_read(context, buffer);
+        if poll.is_pending() {
+            return poll;
+        }
+        self.meter.has_news.store(true, Relaxed);
+        self.meter.count(poll)
+    }
+}
+
+impl AsyncWrite for Metered {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let poll = Pin::new(&mut self.stream).poll_write(context, bytes);
+        self.meter.count_write(poll)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let poll = Pin::new(&mut self.stream).poll_write_vectored(context, slices);
+        self.meter.count_write(poll)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}

@@ -1,0 +1,207 @@
+//! An HTTP/1.1 and cleartext HTTP/2 server that bounds its connections, and drains.
+
+mod connection;
+mod meter;
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body::Body;
+use hyper::body::Incoming;
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+
+use crate::Log;
+
+/// Kubernetes kills a pod 30 seconds after it has asked it to stop.
+const DRAIN_TIME: Duration = Duration::from_secs(25);
+/// Descriptors that are kept for the store, the log and the like.
+const SPARE_FILES: u64 = 100;
+
+/// What a server allows.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    /// How many connections may be open.
+    pub connections: u32,
+    /// How long a request's head may take to arrive.
+    pub header_time: Duration,
+    /// How long a connection may carry nothing.
+    pub idle_time: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let [header_time, idle_time] = [10, 75].map(Duration::from_secs);
+        Self { connections: 10_000, header_time, idle_time }
+    }
+}
+
+/// What answers requests. Each has the peer's [`SocketAddr`] among its extensions.
+pub(crate) trait Handler: Clone + Send + 'static {
+    type Body: Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>>
+        + Send
+        + 'static;
+    type Future: Future<Output = Result<Response<Self::Body>, Infallible>> + Send + 'static;
+
+    fn handle(&self, request: Request<Incoming>) -> Self::Future;
+}
+
+impl<H, F, B> Handler for H
+where
+    H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
+    F: Future<Output = Result<Response<B>, Infallible>> + Send + 'static,
+    B: Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>> + Send + 'static,
+{
+    type Body = B;
+    type Future = F;
+
+    fn handle(&self, request: Request<Incoming>) -> F {
+        self(request)
+    }
+}
+
+pub(crate) struct Server {
+    listener: TcpListener,
+    shared: Arc<Shared>,
+    stop_signals: [Signal; 2],
+    log: Log,
+}
+
+struct Shared {
+    limits: Limits,
+    /// A permit for each connection that may yet be opened.
+    room: Arc<Semaphore>,
+    draining: watch::Sender<bool>,
+}
+
+pub(crate) fn runtime(workers: Option<usize>) -> io::Result<Runtime> {
+    match workers.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)) {
+        1 => Builder::new_current_thread().enable_all().build(),
+        workers => Builder::new_multi_thread().worker_threads(workers).enable_all().build(),
+    }
+}
+
+impl Server {
+    pub(crate) fn bind(address: SocketAddr, mut limits: Limits, log: Log) -> io::Result<Self> {
+        let listen = || {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            socket.listen(4096)
+        };
+        let named =
+            |e: io::Error| io::Error::new(e.kind(), format!("can't listen on {address}: {e}"));
+        // Each may need a second descriptor, for the upstream.
+        let most =
+            (raise_file_limit().saturating_sub(SPARE_FILES) / 2).clamp(1, u32::MAX.into()) as u32;
+        if most < limits.connections {
+            log.notice(&format!("the limit on open files leaves room for {most} connections"));
+            limits.connections = most;
+        }
+        let room = Arc::new(Semaphore::new(limits.connections as usize));
+        Ok(Self {
+            listener: listen().map_err(named)?,
+            shared: Arc::new(Shared { limits, room, draining: watch::Sender::new(false) }),
+            stop_signals: [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?],
+            log,
+        })
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.listener.local_addr().expect("it is bound")
+    }
+
+    pub(crate) fn is_draining(&self) -> impl Fn() -> bool + Clone + Send + use<> {
+        let draining = self.shared.draining.subscribe();
+        move || *draining.borrow()
+    }
+
+    /// Serves until the process ends.
+    pub(crate) async fn run_for_good(self, handler: impl Handler) {
+        accept(&self.listener, &self.shared, handler, self.log).await;
+    }
+
+    /// Serves until a signal to stop. Then it waits for its connections, or for a second signal.
+    pub(crate) async fn run(self, handler: impl Handler) -> io::Result<()> {
+        let Self { listener, shared, stop_signals: [mut terminate, mut interrupt], log } = self;
+        let mut stop =
+            async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+        tokio::select! {
+            () = accept(&listener, &shared, handler.clone(), log) => {}
+            () = stop() => {}
+        }
+        shared.draining.send_replace(true);
+        log.notice("draining");
+
+        // Those that the kernel has accepted would be reset by closing the listener.
+        let listener = listener.into_std()?;
+        let backlog: Vec<_> = std::iter::from_fn(|| listener.accept().ok()).take(4096).collect();
+        drop(listener);
+        let drained = async {
+            for (stream, peer) in backlog {
+                stream.set_nonblocking(true)?;
+                let permit = shared.permit().await;
+                tokio::spawn(connection::serve(
+                    TcpStream::from_std(stream)?,
+                    peer,
+                    permit,
+                    Arc::clone(&shared),
+                    handler.clone(),
+                ));
+            }
+            drop(shared.room.acquire_many(shared.limits.connections).await);
+            Ok(())
+        };
+        tokio::select! {
+            result = drained => return result,
+            () = tokio::time::sleep(DRAIN_TIME) => {}
+            () = stop() => {}
+        }
+        log.warning("stopped with connections still open");
+        Ok(())
+    }
+}
+
+impl Shared {
+    async fn permit(&self) -> OwnedSemaphorePermit {
+        Arc::clone(&self.room).acquire_owned().await.expect("it is never closed")
+    }
+}
+
+async fn accept(listener: &TcpListener, shared: &Arc<Shared>, handler: impl Handler, log: Log) {
+    loop {
+        let permit = shared.permit().await;
+        match listener.accept().await {
+            Ok((stream, peer)) => {
+                tokio::spawn(connection::serve(
+                    stream,
+                    peer,
+                    permit,
+                    Arc::clone(shared),
+                    handler.clone(),
+                ));
+            }
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                log.warning(&format!("can't accept a connection: {error}"));
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
+}
+
+/// Returns how many files may be open.
+fn raise_file_limit() -> u64 {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    let _ = setrlimit(Resource::Nofile, limit);
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}

@@ -1,0 +1,115 @@
+//! Reading the statistics, in the shapes that the dashboard's API gives them.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde_json::{Value, json};
+use weirlock_core::Subject;
+use weirlock_core::risk::{Risk, Scoring};
+use weirlock_core::time::{Millis, SECOND};
+
+use super::board::period;
+use super::{HEARTBEAT, List, STEPS};
+use crate::clock::system_time;
+use crate::fault::Fault;
+use crate::operator::Ledger;
+use crate::{Error, Operator};
+
+const SHOWN: usize = 20;
+
+impl Operator {
+    /// The decisions of the last hour, or of the last day, in all and by rule.
+    #[doc(hidden)]
+    pub fn traffic(&self, whole_day: bool) -> Result<Value, Error> {
+        let (step, count) = STEPS[usize::from(whole_day)];
+        let start = (system_time() / step + 1 - count) * step;
+        let periods: Vec<_> = (0..count).map(|index| period(step, start + index * step)).collect();
+        let history = self.with_ledger(|ledger| ledger.history(&periods))?;
+        let series = |(label, counts): (String, Vec<u64>)| {
+            let (mut parts, total) = (label.splitn(3, '\t'), counts.iter().sum::<u64>());
+            let (verdict, shadow, rule) =
+                (parts.next(), parts.next() == Some("shadow"), parts.next());
+            let series = json!({ "rule": rule, "verdict": verdict, "shadow": shadow, "total": total, "counts": counts });
+            (total > 0).then_some(series)
+        };
+        let series: Value = BTreeMap::from_iter(history).into_iter().filter_map(series).collect();
+        Ok(json!({ "start": start / SECOND, "step": step / SECOND, "series": series }))
+    }
+
+    /// The clients that were refused most in about the last hour, and the riskiest.
+    #[doc(hidden)]
+    pub fn clients(&self) -> Result<Value, Error> {
+        self.with_ledger(|ledger| {
+            let (mut refused, mut risky) = (Vec::new(), Vec::new());
+            for (subject, count, detail) in lately(ledger, List::Refused)?.into_iter().take(SHOWN) {
+                let (mut client, [verdict, mode, _, rule]) =
+                    describe(&subject, risk(ledger, &subject)?, &detail);
+                client["refused"] = count.into();
+                client["verdict"] = verdict.into();
+                client["shadow"] = (mode == Some("shadow")).into();
+                client["rule"] = rule.into();
+                refused.push(client);
+            }
+            // Scores fade, so more are looked at than are shown.
+            for (subject, _, detail) in lately(ledger, List::Risky)?.into_iter().take(3 * SHOWN) {
+                let risk = risk(ledger, &subject)?;
+                risky.extend(risk.is_notable().then(|| describe(&subject, risk, &detail).0));
+            }
+            risky.sort_by_key(|client| std::cmp::Reverse(client["risk"].as_u64()));
+            risky.truncate(SHOWN);
+            Ok(json!({ "refused": refused, "risky": risky }))
+        })
+    }
+
+    /// The store's state, and the hosts that have lately reported to it.
+    #[doc(hidden)]
+    pub fn fleet(&self) -> Value {
+        let (workers, now) =
+            (self.with_ledger(|ledger| lately(ledger, List::Workers)), system_time());
+        let mut hosts = BTreeMap::<_, (u64, Millis, Millis)>::new();
+        for (name, seen, degraded) in workers.iter().flatten() {
+            let host = hosts.entry(name.split_once(' ').map_or("", |(_, host)| host)).or_default();
+            let is_live = u64::from(now < seen + 3 * HEARTBEAT);
+            *host =
+                (host.0 + is_live, host.1.max(*seen), host.2.max(degraded.parse().unwrap_or(0)));
+        }
+        let ago = |time: Millis| (time > 0).then(|| now.saturating_sub(time) / SECOND);
+        let host = |(name, (workers, seen, degraded))| json!({ "name": name, "workers": workers, "seen_ago": ago(seen), "degraded_ago": ago(degraded) });
+        let storage = self.storage();
+        json!({
+            "store": storage.url.to_string(), "name": storage.name(), "healthy": workers.is_ok(),
+            "error": workers.as_ref().err().map(Error::to_string),
+            "hosts": hosts.into_iter().map(host).collect::<Value>(),
+        })
+    }
+}
+
+/// A list's entries over the latest windows, the highest first.
+fn lately(ledger: &mut dyn Ledger, list: List) -> Result<Vec<(String, u64, String)>, Fault> {
+    let (now, mut merged) = (system_time(), HashMap::<_, (u64, String)>::new());
+    for id in list.lately(now) {
+        for (name, number, detail) in ledger.list(id, now)? {
+            let known = merged.entry(name).or_default();
+            *known = (if list == List::Refused { known.0 + number } else { number }, detail);
+        }
+    }
+    let mut entries: Vec<_> =
+        merged.into_iter().map(|(name, (n, detail))| (name, n, detail)).collect();
+    entries.sort_unstable_by(|a, b| (b.1, &a.0).cmp(&(a.1, &b.0)));
+    Ok(entries)
+}
+
+fn risk(ledger: &mut dyn Ledger, subject: &str) -> Result<Risk, Fault> {
+    let Ok(subject) = Subject::parse(subject, 128) else { return Ok(Risk::default()) };
+    Ok(ledger.look(&mut Scoring::of(subject).into())?.risk)
+}
+
+/// What both lists say of a client, and the fields of its detail.
+fn describe<'a>(subject: &str, risk: Risk, detail: &'a str) -> (Value, [Option<&'a str>; 4]) {
+    let mut fields = detail.splitn(4, '\t');
+    let fields = [(); 4].map(|()| fields.next().filter(|field| !field.is_empty()));
+    let reasons = risk.to_json();
+    (
+        json!({ "subject": subject, "risk": risk.score(), "reasons": reasons, "agent": fields[2] }),
+        fields,
+    )
+}

@@ -1,0 +1,100 @@
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::Response;
+use http::request::Parts;
+use tower_layer::Layer;
+
+use super::{Rule, ShieldService};
+use crate::{BadCredential, Caller, Decision, Error, Shield};
+
+type Identify = dyn Fn(&Parts) -> Result<Option<Caller>, BadCredential> + Send + Sync;
+type Refuse = dyn Fn(&Decision) -> Response<Bytes> + Send + Sync;
+
+/// Protects the services that it wraps. See the [module's guide](super).
+#[derive(Clone)]
+#[must_use]
+pub struct ShieldLayer {
+    pub(super) shield: Shield,
+    pub(super) rules: Vec<weirlock_core::Rule>,
+    pub(super) identify: Option<Arc<Identify>>,
+    pub(super) refuse: Option<Arc<Refuse>>,
+    pub(super) is_alone: bool,
+}
+
+impl Shield {
+    /// A layer that applies the policy.
+    pub fn layer(&self) -> ShieldLayer {
+        ShieldLayer {
+            shield: self.clone(),
+            rules: Vec::new(),
+            identify: None,
+            refuse: None,
+            is_alone: false,
+        }
+    }
+}
+
+impl ShieldLayer {
+    /// Also applies `rule`, to every request that reaches this layer.
+    pub fn rule(mut self, rule: Rule) -> Result<Self, Error> {
+        let rule = rule.check()?;
+        if rule.challenges() {
+            self.shield.expect_passes();
+        }
+        self.rules.push(rule);
+        Ok(self)
+    }
+
+    /// Has `identify` name each request's caller, or `None` for an anonymous client.
+    ///
+    /// Name only a caller whose credential is verified, or each made-up key gets a quota of its own.
+    ///
+    /// ```
+    /// # let shield = weirlock::Shield::builder().store("memory://").build()?;
+    /// # fn account_of(_: &[u8]) -> Option<(&'static str, &'static str)> { None }
+    /// use weirlock::{BadCredential, Caller};
+    ///
+    /// let layer = shield.layer().identify(|request| {
+    ///     let Some(key) = request.headers.get("x-api-key") else { return Ok(None) };
+    ///     let (id, plan) = account_of(key.as_bytes()).ok_or(BadCredential)?;
+    ///     Ok(Some(Caller::new(id).with_tier(plan)))
+    /// });
+    /// # Ok::<(), weirlock::Error>(())
+    /// ```
+    pub fn identify<F>(self, identify: F) -> Self
+    where
+        F: Fn(&Parts) -> Result<Option<Caller>, BadCredential> + Send + Sync + 'static,
+    {
+        Self { identify: Some(Arc::new(identify)), ..self }
+    }
+
+    /// Replaces the response to a refusal, other than a challenge. The quota headers are still added.
+    pub fn on_refusal<F>(self, refuse: F) -> Self
+    where
+        F: Fn(&Decision) -> Response<Bytes> + Send + Sync + 'static,
+    {
+        Self { refuse: Some(Arc::new(refuse)), ..self }
+    }
+
+    /// Spares each request the extensions, unless it has something to hold.
+    #[doc(hidden)]
+    pub fn alone(self) -> Self {
+        Self { is_alone: true, ..self }
+    }
+}
+
+impl<S> Layer<S> for ShieldLayer {
+    type Service = ShieldService<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        ShieldService { inner, layer: Arc::new(self.clone()) }
+    }
+}
+
+impl fmt::Debug for ShieldLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ShieldLayer").field("shield", &self.shield).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,43 @@
+//! A [tower](https://docs.rs/tower) layer, for axum, hyper and anything else that speaks `http`.
+//!
+//! ```
+//! use axum::routing::get;
+//! use axum::{Extension, Router};
+//! use weirlock::tower::Rule;
+//! use weirlock::{Decision, Shield};
+//!
+//! async fn search(Extension(decision): Extension<Decision>) -> String {
+//!     format!("{:?} left", decision.quota.map(|quota| quota.remaining()))
+//! }
+//!
+//! let shield = Shield::builder().store("memory://").limit("300/minute").build()?;
+//! let searches = shield.layer().rule(Rule::new("search").limit("30/minute"))?;
+//! let app: Router = Router::new().route("/search", get(search).layer(searches)).layer(shield.layer());
+//! # Ok::<(), weirlock::Error>(())
+//! ```
+//!
+//! The first layer that a request meets applies the policy, and serves the gate for challenges.
+//! One further in only adds its own rules, in a second decision. A refusal is a response, never an
+//! error. The layer needs a Tokio runtime.
+//!
+//! # Who is calling
+//!
+//! The peer is the request's [`SocketAddr`](std::net::SocketAddr) extension, or axum's
+//! `ConnectInfo`: serve `app.into_make_service_with_connect_info::<SocketAddr>()`.
+//!
+//! The caller is whoever [`ShieldLayer::identify`] names, else a [`Caller`](crate::Caller) that an
+//! earlier layer has put in the extensions, else whoever the policy's `[callers]` verifies.
+
+mod body;
+mod layer;
+mod request;
+mod response;
+mod rule;
+mod service;
+mod visit;
+
+pub use self::body::ResponseBody;
+pub use self::layer::ShieldLayer;
+pub use self::rule::Rule;
+pub use self::service::{ResponseFuture, ShieldService};
+pub use self::visit::Visit;

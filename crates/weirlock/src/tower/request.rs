@@ -1,0 +1,58 @@
+use std::borrow::Cow;
+use std::net::SocketAddr;
+
+use http::request::Parts;
+use percent_encoding::percent_decode_str;
+use weirlock_core::{HeaderValue, Peer, Request};
+
+/// A request's head, as the engine reads it.
+pub(super) struct Head<'a> {
+    parts: &'a Parts,
+    path: Cow<'a, str>,
+}
+
+impl<'a> Head<'a> {
+    pub(super) fn new(parts: &'a Parts) -> Self {
+        let uri = &parts.uri;
+        // A nested router has cut its prefix off.
+        #[cfg(feature = "axum")]
+        let uri = parts.extensions.get().map_or(uri, |axum::extract::OriginalUri(uri)| uri);
+        Self { parts, path: percent_decode_str(uri.path()).decode_utf8_lossy() }
+    }
+}
+
+impl Request for Head<'_> {
+    fn method(&self) -> &str {
+        self.parts.method.as_str()
+    }
+
+    fn path(&self) -> &str {
+        &self.path
+    }
+
+    fn root_path(&self) -> &str {
+        ""
+    }
+
+    fn peer(&self) -> Peer {
+        let peer = self.parts.extensions.get::<SocketAddr>();
+        #[cfg(feature = "axum")]
+        let peer = peer
+            .or_else(|| self.parts.extensions.get().map(|axum::extract::ConnectInfo(peer)| peer));
+        peer.map_or(Peer::Unknown, |peer| Peer::Address(peer.ip()))
+    }
+
+    fn header(&self, name: &str) -> Option<HeaderValue> {
+        let mut lines = self.parts.headers.get_all(name).into_iter();
+        let Some(first) = lines.next() else {
+            // HTTP/2 has it in the target.
+            let authority = self.parts.uri.authority().filter(|_| name == "host");
+            return authority.map(|authority| authority.as_str().as_bytes().into());
+        };
+        Some(lines.fold(first.as_bytes().into(), |mut joined: HeaderValue, line| {
+            joined.push(b',');
+            joined.extend_from_slice(line.as_bytes());
+            joined
+        }))
+    }
+}
