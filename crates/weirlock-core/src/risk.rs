@@ -107,7 +107,7 @@ pub struct Mark {
     pub points: u8,
 }
 
-/// When a [`Step`] is taken. The numbers are known to the Redis script.
+/// When a [`Step`] is taken.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum When {
     /// In any case.

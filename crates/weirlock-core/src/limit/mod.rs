@@ -14,7 +14,7 @@ pub const MAX_AMOUNT: u64 = 1_000_000_000_000;
 /// A sliding log keeps an entry for each unit that it admits.
 const MAX_LOG_AMOUNT: u64 = 10_000;
 
-/// How usage is counted. The numbers are stored, in counter ids, and known to the Redis script.
+/// How usage is counted. The numbers are stored, in counter ids.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum Algorithm {
     /// Holds a burst and refills steadily.

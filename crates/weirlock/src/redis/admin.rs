@@ -15,7 +15,8 @@ use weirlock_core::{Outcome, Plan, Subject};
 use super::dial::Dialer;
 use super::discovery::{Discovery, Primaries, no_primary};
 use super::keys::{Part, Tag};
-use super::script::{Action, Batch, Reply, decode_record};
+use super::reply::{Reply, decode_record};
+use super::script::{Action, Batch};
 use crate::clock::Clock;
 use crate::fault::{Cause, Fault};
 use crate::operator::Ledger;
@@ -180,7 +181,7 @@ impl Ledger for Admin {
         let command = batch.command(&self.dialer.keys, self.clock.supplied(), true);
         let tag = plan.subjects().next().map_or(Tag::HOME, Tag::of);
         let value: Value = self.query(tag, &command)?;
-        Reply::new(&value)?.outcome(plan)
+        Reply::new(&value)?.outcome(plan, false)
     }
 
     fn record(&mut self, subject: Subject) -> Result<Record, Fault> {

@@ -1,12 +1,17 @@
 //! The names of Redis keys: `wl1:<name>:{<tag>}:<subject>:<counter id, "record" or "risk">`.
 //!
+//! A counter's id is eight digits of base64. Most keys are the counters of IPv4 addresses, and those
+//! have no colons, and the address in base64 too: so they fit Redis's 32-byte allocation.
+//!
 //! The `1` is the version of the names and of the values. The tag spreads subjects over a cluster
 //! and keeps all of one subject's state in one slot. It comes first, and nothing before it can hold
 //! a brace, so no client chooses its slot.
 
-use std::io::Write;
+use std::net::Ipv4Addr;
 use std::sync::LazyLock;
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use siphasher::sip::SipHasher13;
 use weirlock_core::Subject;
 
@@ -76,9 +81,17 @@ impl Keys {
 
     pub(super) fn write(&self, key: &mut Vec<u8>, subject: &Subject, part: Part) {
         self.write_tag(key, Tag::of(subject));
+        if let (Part::Counter(id), Some(Ok(address))) = (part, subject.as_str().strip_prefix("ip:").map(str::parse::<Ipv4Addr>)) {
+            key.pop();
+            put_base64(key, &address.octets());
+            return put_base64(key, &id.to_be_bytes()[2..]);
+        }
         key.extend_from_slice(subject.as_str().as_bytes());
         match part {
-            Part::Counter(id) => write!(key, ":{id:012x}").expect("a Vec takes every write"),
+            Part::Counter(id) => {
+                key.push(b':');
+                put_base64(key, &id.to_be_bytes()[2..]);
+            }
             Part::Record => key.extend_from_slice(b":record"),
             Part::Profile => key.extend_from_slice(b":risk"),
         }
@@ -113,6 +126,12 @@ impl Keys {
         key.extend_from_slice(self.prefix.as_bytes());
         key.extend_from_slice(&[b'{', first, second, b'}', b':']);
     }
+}
+
+fn put_base64(key: &mut Vec<u8>, bytes: &[u8]) {
+    let mut digits = [0; 8];
+    let length = BASE64_URL_SAFE_NO_PAD.encode_slice(bytes, &mut digits).expect("six bytes fit");
+    key.extend_from_slice(&digits[..length]);
 }
 
 #[cfg(test)]

@@ -53,7 +53,8 @@ impl Mirror {
     }
 
     pub(super) fn run(mut self, notes: &Receiver<Note>, tried: &AtomicBool) {
-        let mut worked_at = Instant::now();
+        let started = Instant::now();
+        let mut worked_at = started;
         loop {
             match self.publish().and(self.copy_manual()).and(self.agree_on_secret()) {
                 // Given a moment, the I/O thread reports an outage. These are faults it can't see.
@@ -67,11 +68,11 @@ impl Mirror {
                 _ => worked_at = Instant::now(),
             }
             tried.store(true, Relaxed);
-            if let Err(fault) = self.poster.post(&self.host, &mut self.admin)
-                && fault.cause == Cause::Permission
-                && self.host.is_healthy()
-            {
-                self.host.events.warn_once(format!("the dashboard gets no statistics: {fault}"));
+            match self.poster.post(&self.host, &mut self.admin) {
+                Err(fault) if fault.cause == Cause::Permission && started.elapsed() > 2 * POLL && self.host.is_healthy() => {
+                    self.host.events.warn_once(format!("the dashboard gets no statistics: {fault}"));
+                }
+                _ => {}
             }
             match notes.recv_timeout(POLL) {
                 Ok(first) => {

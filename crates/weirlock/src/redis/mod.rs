@@ -13,6 +13,7 @@ mod discovery;
 mod keys;
 mod mirror;
 mod node;
+mod reply;
 mod router;
 mod script;
 mod session;

@@ -17,8 +17,9 @@ use weirlock_core::store_url::Endpoint;
 
 use super::call::Call;
 use super::discovery::beside;
+use super::reply::Reply;
 use super::router::Router;
-use super::script::{self, Batch, Reply};
+use super::script::{self, Batch};
 use crate::fault::{Cause, Fault};
 
 const MOST_QUEUED: usize = 16_384;
@@ -44,6 +45,8 @@ pub(super) struct Node {
     queue: RefCell<VecDeque<Call>>,
     wake: Notify,
     retired: Cell<bool>,
+    /// The script's variants whose source this connection has sent.
+    sent_variants: Cell<u64>,
 }
 
 impl Node {
@@ -54,6 +57,7 @@ impl Node {
             queue: RefCell::default(),
             wake: Notify::new(),
             retired: Cell::new(false),
+            sent_variants: Cell::new(0),
         });
         tokio::task::spawn_local(Rc::clone(&node).run(Rc::clone(router)));
         node
@@ -86,6 +90,7 @@ impl Node {
                 match self.attend(self.connect(&router), patience, &mut [], &router).await {
                     Err(fault) => (fault, false),
                     Ok(connection) => {
+                        self.sent_variants.set(0);
                         self.state.replace(State::Up);
                         router.review();
                         let Err(fault) = self.serve(connection, &router).await else { return };
@@ -182,7 +187,7 @@ impl Node {
     ) -> Result<(), Fault> {
         let dialer = &router.dialer;
         for with_source in [false, true] {
-            let (pipeline, scripts) = encode(calls, with_source, router);
+            let (pipeline, scripts) = encode(calls, with_source, &self.sent_variants, router);
             let started = Instant::now();
             let trip = connection.send_packed_commands(&pipeline, 0, pipeline.len());
             let trip = async { trip.await.map_err(|error| dialer.fault(&error)) };
@@ -194,14 +199,14 @@ impl Node {
             }
 
             let (mut sent, mut result) = (std::mem::take(calls).into_iter(), Ok(()));
-            for (reply_index, call_count) in scripts {
-                let batch = sent.by_ref().take(call_count);
+            for (reply_index, is_repeated) in scripts {
+                let batch = sent.by_ref().take(is_repeated.len());
                 match replies
                     .get_mut(reply_index)
                     .map_or(Value::Nil, std::mem::take)
                     .extract_error()
                 {
-                    Ok(value) => answer(batch, &value),
+                    Ok(value) => answer(batch.zip(is_repeated), &value),
                     Err(error) if error.code() == Some("NOSCRIPT") && !with_source => {
                         calls.extend(batch.filter(Call::is_awaited));
                     }
@@ -274,8 +279,8 @@ impl Node {
     }
 }
 
-/// The commands, and for each script among them its reply's index and its number of calls.
-fn encode(calls: &[Call], with_source: bool, router: &Router) -> (Pipeline, Vec<(usize, usize)>) {
+/// The commands, and for each script among them its reply's index and which calls are repeated.
+fn encode(calls: &[Call], with_source: bool, sent_variants: &Cell<u64>, router: &Router) -> (Pipeline, Vec<(usize, Vec<bool>)>) {
     let (mut pipeline, mut scripts) = (Pipeline::new(), Vec::new());
     for calls in calls.chunk_by(|a, b| (a.tag, a.asking) == (b.tag, b.asking)) {
         if calls[0].asking {
@@ -283,21 +288,21 @@ fn encode(calls: &[Call], with_source: bool, router: &Router) -> (Pipeline, Vec<
         }
         let mut batch = Batch::default();
         calls.iter().for_each(|call| batch.add(&call.plan, call.action));
-        scripts.push((pipeline.len(), calls.len()));
-        pipeline.add_command(batch.command(
-            &router.dialer.keys,
-            router.host.clock.supplied(),
-            with_source,
-        ));
+        let (known, bit) = (sent_variants.get(), batch.variant.bit());
+        sent_variants.set(known | bit);
+        let clock = router.host.clock.supplied();
+        let command = batch.command(&router.dialer.keys, clock, with_source || known & bit == 0);
+        scripts.push((pipeline.len(), batch.is_repeated));
+        pipeline.add_command(command);
     }
     (pipeline, scripts)
 }
 
-fn answer(calls: impl Iterator<Item = Call>, value: &Value) {
+fn answer(calls: impl Iterator<Item = (Call, bool)>, value: &Value) {
     let mut reply = Reply::new(value);
-    for mut call in calls {
+    for (mut call, is_repeated) in calls {
         let reply = reply.as_mut().map_err(|fault| fault.clone());
-        let outcome = reply.and_then(|reply| reply.outcome(&mut call.plan));
+        let outcome = reply.and_then(|reply| reply.outcome(&mut call.plan, is_repeated));
         call.finish(outcome);
     }
 }

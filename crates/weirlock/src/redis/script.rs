@@ -1,41 +1,66 @@
-//! The decision script, and its wire format.
-//!
-//! Numbers are little-endian, of one (`B`), two (`H`) or six (`N`) bytes. Indexes count from 1.
+//! The decision script, and a call of it.
 //!
 //! | Where | What |
 //! |---|---|
+//! | `KEYS` | for each plan in turn: its profile, its counters, its record and its address's |
 //! | `ARGV[1]` | the time, if a test supplies it |
-//! | `ARGV[2]` | each limit: `B` algorithm, `B` months, `N` counter id, amount, capacity, period |
-//! | `ARGV[3]` | each plan: `B` action, `H` charges, `H` record's key, `H` profile's key (0 if none), then its scoring, charges and watch |
-//! | a scoring | `B` tighten at, challenge at, enforced, has a mark, its signal, its points, two of the novelty, steps; for each step `B` when, `B` tally, `H` units |
-//! | a charge | `H` key, `H` limit, `N` cost, `B` kind, `B` tightens, `B` terms, `N` the terms' time |
-//! | a watch | `H` key of the address's record or 0, five `N` of the ladder, `B` 1 if five `N` of an unreported refusal follow |
-//! | the reply | `N` time; for each plan, any risk, four `N` of each usage, then `B` ban's state and four `N` |
+//! | `ARGV[2]` | the *shapes*, as JSON: each is all of a plan but its keys, so most batches have one |
+//! | `ARGV[3]` | for each plan, two bytes each of its shape's number, its repeats and its novelty |
+//! | the reply | the time, then for each plan the values of its profile and counters as it found them, and any ban |
+//!
+//! Redis runs a script's every line on each call, so a batch gets only the files that it needs.
 
-use std::collections::HashMap;
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
-use redis::{Cmd, Script, Value};
-use weirlock_core::ban::{Ban, Ladder, Record, Refusal, Strikes, Wait};
-use weirlock_core::risk::{Novelty, Risk, Scoring};
+use redis::{Cmd, Script};
+use serde_json::{Value, json};
+use weirlock_core::ban::{Ladder, Refusal};
+use weirlock_core::risk::{Novelty, Scoring, When};
 use weirlock_core::time::Millis;
-use weirlock_core::{Charge, Counter, Limit, Outcome, Plan, Subject, Terms, Usage, Watch};
+use weirlock_core::{Algorithm, Charge, Counter, Limits, Plan, Subject, Terms, Watch};
 
 use super::keys::{Keys, Part, Tag};
-use crate::fault::{Cause, Fault};
 
-const SOURCE: &str = concat!(
-    include_str!("lua/prelude.lua"),
+/// The first four are in the order of [`Algorithm`].
+const OPTIONAL: [&str; 6] = [
     include_str!("lua/token_bucket.lua"),
     include_str!("lua/fixed_window.lua"),
     include_str!("lua/sliding_log.lua"),
     include_str!("lua/sliding_window.lua"),
     include_str!("lua/strikes.lua"),
     include_str!("lua/risk.lua"),
-    include_str!("lua/state.lua"),
-    include_str!("lua/decide.lua"),
-);
-static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
+];
+/// A plan is compared with only this many of the latest shapes.
+const SHAPES_COMPARED: usize = 16;
+
+/// A choice among the optional files, with a bit for each.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Variant(u8);
+
+impl Variant {
+    fn of(plan: &Plan) -> Self {
+        let algorithms = plan.charges.iter().map(|c| 1 << (c.counter.limit.algorithm as u8 - 1));
+        let others = u8::from(plan.watch.is_some()) << 4 | u8::from(plan.scoring.is_some()) << 5;
+        Self(algorithms.fold(others, |all, bit| all | bit))
+    }
+
+    /// Its own bit, in a set of variants.
+    pub(super) fn bit(self) -> u64 {
+        1 << self.0
+    }
+
+    /// Its source, and the hash of that.
+    fn script(self) -> &'static (String, String) {
+        static SCRIPTS: [OnceLock<(String, String)>; 64] = [const { OnceLock::new() }; 64];
+        SCRIPTS[usize::from(self.0)].get_or_init(|| {
+            let chosen = (0..).zip(OPTIONAL).filter(|(bit, _)| self.0 >> bit & 1 == 1);
+            let middle: String = chosen.map(|(_, file)| file).collect();
+            let source = [include_str!("lua/prelude.lua"), &middle, include_str!("lua/decide.lua")].concat();
+            let hash = Script::new(&source).get_hash().into();
+            (source, hash)
+        })
+    }
+}
 
 /// What the script does with a plan.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,57 +73,50 @@ pub(super) enum Action {
 /// One call of the script.
 #[derive(Default)]
 pub(super) struct Batch<'a> {
+    pub(super) variant: Variant,
+    /// For each plan, whether the next is its repeat.
+    pub(super) is_repeated: Vec<bool>,
     keys: Vec<(&'a Subject, Part)>,
-    key_indexes: HashMap<(&'a Subject, Part), u16>,
-    limits: Vec<(u64, Limit)>,
-    plans: Vec<u8>,
+    /// The first plan of each shape.
+    shapes: Vec<(&'a Plan, Action)>,
+    plans: Vec<[u16; 3]>,
+    last: Option<&'a Plan>,
 }
 
 impl<'a> Batch<'a> {
     pub(super) fn add(&mut self, plan: &'a Plan, action: Action) {
-        let record = plan.watch.as_ref().map_or(0, |watch| self.key(&watch.client, Part::Record));
-        let profile = plan.scoring.as_ref().map_or(0, |s| self.key(&s.client, Part::Profile));
-        let header = [plan.charges.len() as u16, record, profile];
-        self.plans.push(action as u8);
-        self.plans.extend(header.map(u16::to_le_bytes).as_flattened());
-        if let Some(scoring) = &plan.scoring {
-            put_scoring(&mut self.plans, scoring);
+        let mut latest = self.shapes.iter().enumerate().rev().take(SHAPES_COMPARED);
+        let known = latest.find(|(_, (other, its))| *its == action && have_one_shape(plan, other));
+        let shape = known.map(|(index, _)| index).unwrap_or_else(|| {
+            self.variant.0 |= Variant::of(plan).0;
+            self.shapes.push((plan, action));
+            self.shapes.len() - 1
+        }) as u16
+            + 1;
+
+        let has_its_subjects = self.last.replace(plan).is_some_and(|last| last.subjects().eq(plan.subjects()));
+        if let (Some([last, times, _]), Some(is_repeated)) = (self.plans.last_mut(), self.is_repeated.last_mut())
+            && (*last == shape && has_its_subjects && action == Action::Decide && can_repeat(plan))
+        {
+            (*times, *is_repeated) = (*times + 1, true);
+        } else {
+            let novelty = plan.scoring.as_ref().and_then(|scoring| scoring.novelty);
+            self.plans.push([shape, 1, novelty.map_or(0, |Novelty(print)| u16::from_le_bytes(print))]);
+            self.keys.extend(plan.scoring.iter().map(|scoring| (&scoring.client, Part::Profile)));
+            self.keys.extend(plan.charges.iter().map(|c| (&c.subject, Part::Counter(c.counter.id))));
+            let watched = plan.watch.iter().flat_map(|watch| [&watch.client].into_iter().chain(&watch.address));
+            self.keys.extend(watched.map(|subject| (subject, Part::Record)));
         }
-        for charge in &plan.charges {
-            let key = self.key(&charge.subject, Part::Counter(charge.counter.id));
-            let indexes = [key, self.limit(charge)];
-            let kind = if charge.shadow { 1 } else { 2 * u8::from(charge.strikes) };
-            let (terms, time) = match charge.terms {
-                Terms::Within(patience) => (0, patience),
-                Terms::Regardless => (1, 0),
-                Terms::Refund(at) => (2, at),
-                Terms::Renewal(at) => (3, at),
-            };
-            self.plans.extend(indexes.map(u16::to_le_bytes).as_flattened());
-            put(&mut self.plans, [charge.cost]);
-            self.plans.extend([kind, charge.tightens.into(), terms]);
-            put(&mut self.plans, [time]);
-        }
-        if let Some(Watch { ladder, unreported, address, .. }) = &plan.watch {
-            let address = address.as_ref().map_or(0, |address| self.key(address, Part::Record));
-            self.plans.extend(address.to_le_bytes());
-            let Ladder { strikes, within, base, max, forget } = *ladder;
-            put(&mut self.plans, [strikes, within, base, max, forget]);
-            self.plans.push(unreported.is_some().into());
-            if let Some(Refusal { counter, since, at, until, count }) = *unreported {
-                put(&mut self.plans, [counter, since, at, until, count]);
-            }
-        }
+        self.is_repeated.push(false);
     }
 
-    /// The command. `with_source` is for a server that doesn't know the script yet.
+    /// The command. `with_source` is for a server that may not know the script yet.
     pub(super) fn command(&self, keys: &Keys, clock: Option<Millis>, with_source: bool) -> Cmd {
-        let mut command = Cmd::with_capacity(self.keys.len() + 6, self.keys.len() * 96 + 256);
-        if with_source {
-            command.arg("EVAL").arg(SOURCE);
-        } else {
-            command.arg("EVALSHA").arg(SCRIPT.get_hash());
-        }
+        let mut command = Cmd::with_capacity(self.keys.len() + 6, self.keys.len() * 64 + 512);
+        match self.variant.script() {
+            (source, _) if with_source => command.arg("EVAL").arg(source),
+            (_, hash) => command.arg("EVALSHA").arg(hash),
+        };
         command.arg(self.keys.len());
         let mut bytes = Vec::new();
         for &(subject, part) in &self.keys {
@@ -106,109 +124,102 @@ impl<'a> Batch<'a> {
             command.arg(&bytes[..]);
             bytes.clear();
         }
-        for &(id, limit) in &self.limits {
-            bytes.extend([limit.algorithm as u8, limit.period.months as u8]);
-            put(&mut bytes, [id, limit.amount, limit.capacity, limit.period.millis]);
-        }
+        bytes.extend(self.plans.as_flattened().iter().flat_map(|number| number.to_le_bytes()));
+        let shapes: Value = self.shapes.iter().map(|&(plan, action)| shape(plan, action)).collect();
         let clock = clock.map(|now| now.to_string()).unwrap_or_default();
-        command.arg(clock).arg(&bytes[..]).arg(&self.plans[..]);
+        command.arg(clock).arg(shapes.to_string()).arg(&bytes[..]);
         command
     }
-
-    fn key(&mut self, subject: &'a Subject, part: Part) -> u16 {
-        *self.key_indexes.entry((subject, part)).or_insert_with(|| {
-            self.keys.push((subject, part));
-            self.keys.len() as u16
-        })
-    }
-
-    fn limit(&mut self, charge: &Charge) -> u16 {
-        let limit = (charge.counter.id, charge.limit());
-        let index = self.limits.iter().position(|known| *known == limit).unwrap_or_else(|| {
-            self.limits.push(limit);
-            self.limits.len() - 1
-        });
-        index as u16 + 1
-    }
 }
 
-fn put_scoring(bytes: &mut Vec<u8>, scoring: &Scoring) {
-    let Scoring { mark, novelty, steps, tighten_at, challenge_at, shadow, .. } = scoring;
-    let (has_mark, mark) = (mark.is_some(), mark.unwrap_or_default());
-    bytes.extend([*tighten_at, *challenge_at, (!shadow).into(), has_mark.into()]);
-    bytes.extend([mark.signal, mark.points]);
-    bytes.extend(novelty.map_or([0; 2], |Novelty(print)| print));
-    bytes.push(steps.len() as u8);
-    for step in steps {
-        bytes.extend([step.when as u8, step.tally as u8 + 1]);
-        bytes.extend(step.units.to_le_bytes());
-    }
+/// Whether each repeat's outcome follows from the one before by arithmetic alone.
+fn can_repeat(plan: &Plan) -> bool {
+    let is_plain = |charge: &Charge| {
+        charge.terms == Terms::Within(0) && !charge.shadow && charge.counter.limit.algorithm != Algorithm::SlidingLog
+    };
+    plan.watch.is_none() && plan.scoring.is_none() && plan.charges.iter().all(is_plain)
 }
 
-fn put<const N: usize>(bytes: &mut Vec<u8>, numbers: [u64; N]) {
-    numbers.iter().for_each(|number| bytes.extend_from_slice(&number.to_le_bytes()[..6]));
+fn have_one_shape(a: &Plan, b: &Plan) -> bool {
+    let charge = |c: &Charge| (c.counter.id, c.limit(), c.cost, c.terms, c.shadow, c.strikes, c.tightens);
+    let watch = |w: Watch| (w.ladder, w.unreported, w.address.is_some());
+    let scoring = |s: &Scoring| (s.mark, s.steps.clone(), s.tighten_at, s.challenge_at, s.shadow);
+    a.charges.iter().map(charge).eq(b.charges.iter().map(charge))
+        && a.watch.map(watch) == b.watch.map(watch)
+        && a.scoring.as_ref().map(scoring) == b.scoring.as_ref().map(scoring)
 }
 
-/// Takes numbers of these `widths` from the front of `bytes`.
-fn take<const N: usize>(bytes: &mut &[u8], widths: [usize; N]) -> Option<[u64; N]> {
-    let mut numbers = [0; N];
-    for (number, width) in numbers.iter_mut().zip(widths) {
-        let digits = bytes.split_off(..width)?;
-        *number = digits.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte));
-    }
-    Some(numbers)
+/// An object of the `members` that say something. Lua reads the others as nil, where null is true.
+fn sparse<const N: usize>(members: [(&str, Value); N]) -> Value {
+    members.into_iter().filter(|(_, value)| !matches!(value, Value::Null | Value::Bool(false))).collect()
 }
 
-/// The script's reply, from which the batch's outcomes are taken in order.
-pub(super) struct Reply<'a> {
-    now: Millis,
-    bytes: &'a [u8],
+fn shape(plan: &Plan, action: Action) -> Value {
+    let charge = |charge: &Charge| {
+        let limit = charge.limit();
+        // `takes` is for a charge that is made whether it fits or not.
+        let (time, takes) = match charge.terms {
+            Terms::Within(patience) => (patience, None),
+            Terms::Regardless => (0, Some(charge.cost)),
+            Terms::Refund(at) => (at, Some(0)),
+            Terms::Renewal(at) => (at, Some(charge.cost)),
+        };
+        sparse([
+            ("algorithm", limit.algorithm.to_string().into()),
+            ("amount", limit.amount.into()),
+            ("capacity", limit.capacity.into()),
+            ("period", limit.period.millis.into()),
+            ("months", (limit.algorithm == Algorithm::FixedWindow).then_some(limit.period.months).into()),
+            ("counter", plan.watch.map(|_| charge.counter.id).into()),
+            ("cost", charge.cost.into()),
+            ("time", time.into()),
+            ("takes", takes.into()),
+            ("refunds", charge.refunds().is_some().into()),
+            ("is_shadow", charge.shadow.into()),
+            ("strikes", (charge.strikes && plan.watch.is_some()).into()),
+            ("tightens", (charge.tightens && plan.scoring.is_some()).into()),
+        ])
+    };
+    sparse([
+        ("charges", plan.charges.iter().map(charge).collect()),
+        ("scoring", plan.scoring.as_ref().map(scoring).into()),
+        ("watch", plan.watch.map(watch).into()),
+        ("only_looks", (action == Action::Look).into()),
+    ])
 }
 
-impl<'a> Reply<'a> {
-    pub(super) fn new(value: &'a Value) -> Result<Self, Fault> {
-        let Value::BulkString(bytes) = value else { return Err(unreadable()) };
-        let mut bytes = &bytes[..];
-        let [now] = take(&mut bytes, [6]).ok_or_else(unreadable)?;
-        Ok(Self { now, bytes })
-    }
-
-    /// The outcome of the next plan, which it leaves tightened.
-    pub(super) fn outcome(&mut self, plan: &mut Plan) -> Result<Outcome, Fault> {
-        let mut outcome = Outcome { now: self.now, ..Outcome::default() };
-        let bytes = &mut self.bytes;
-        if plan.scoring.is_some() {
-            let (risk, rest) = bytes.split_first_chunk().ok_or_else(unreadable)?;
-            (outcome.risk, *bytes) = (Risk::decode(risk), rest);
-            plan.tighten(&outcome.risk);
-        }
-        for _ in &plan.charges {
-            let [used, extra, stamp, expires] = take(bytes, [6; 4]).ok_or_else(unreadable)?;
-            outcome.usages.push(Usage { used, extra, stamp, expires });
-        }
-        if plan.watch.is_some()
-            && let [state @ (1 | 2)] = take(bytes, [1]).ok_or_else(unreadable)?
-        {
-            let [number, counter, until, forget_at] = take(bytes, [6; 4]).ok_or_else(unreadable)?;
-            outcome.ban = Some(Ban { number, counter, until, forget_at });
-            outcome.ban_is_new = state == 2;
-        }
-        Ok(outcome)
-    }
+fn scoring(scoring: &Scoring) -> Value {
+    let steps = |when| {
+        let steps = scoring.steps.iter().filter(|step| step.when == when);
+        let steps: Vec<_> = steps.map(|step| [step.tally as u16 + 1, step.units]).collect();
+        (!steps.is_empty()).then(|| json!(steps)).into()
+    };
+    sparse([
+        ("tighten_at", scoring.tighten_at.into()),
+        ("challenge_at", scoring.challenge_at.into()),
+        ("is_enforced", (!scoring.shadow).into()),
+        ("signal", scoring.mark.map(|mark| mark.signal).into()),
+        ("points", scoring.mark.map(|mark| mark.points).into()),
+        ("always", steps(When::Always)),
+        ("if_new", steps(When::New)),
+        ("if_challenged", steps(When::Challenged)),
+    ])
 }
 
-fn unreadable() -> Fault {
-    Fault::new(Cause::Other, "the server's reply is not the script's")
-}
-
-/// Reads the value that `strikes.lua` writes.
-pub(super) fn decode_record(mut bytes: &[u8]) -> Option<Record> {
-    let [counter, since, until, refusals] = take(&mut bytes, [6, 6, 6, 2])?;
-    let wait = Wait { counter, since, until, refusals };
-    let [count, last, until] = take(&mut bytes, [2, 6, 6])?;
-    let strikes = Strikes { count, last, until };
-    let [number, counter, until, forget_at] = take(&mut bytes, [2, 6, 6, 6])?;
-    Some(Record { wait, strikes, ban: Ban { number, counter, until, forget_at } })
+fn watch(Watch { ladder, unreported, address, .. }: Watch) -> Value {
+    let Ladder { strikes, within, base, max, forget } = ladder;
+    let refusal = |Refusal { counter, since, at, until, count }| {
+        json!({ "counter": counter, "since": since, "at": at, "ends": until, "count": count })
+    };
+    sparse([
+        ("strikes", strikes.into()),
+        ("within", within.into()),
+        ("base", base.into()),
+        ("max", max.into()),
+        ("forget", forget.into()),
+        ("unreported", unreported.map(refusal).into()),
+        ("has_address", address.is_some().into()),
+    ])
 }
 
 /// A call under `tag` that reads and writes as decisions do, and leaves nothing behind. A server
@@ -216,9 +227,8 @@ pub(super) fn decode_record(mut bytes: &[u8]) -> Option<Record> {
 pub(super) fn probe(keys: &Keys, tag: Tag) -> Cmd {
     let mut subjects = (0..).map(|number| Subject::of(&format!("probe-{number}"), 128));
     let subject = subjects.find(|subject| Tag::of(subject) == tag).expect("every tag has subjects");
-    let limits = "10000/ms; 10000/ms sliding-log".parse::<weirlock_core::Limits>();
-    let limits =
-        limits.and_then(|limits| limits.resolve(Default::default())).expect("they are valid");
+    let limits = "10000/ms; 10000/ms sliding-log".parse::<Limits>();
+    let limits = limits.and_then(|limits| limits.resolve(Default::default())).expect("they are valid");
     let counters = Counter::list(&"probe".into(), "", &limits);
     let plan: Plan = counters.iter().map(|counter| Charge::new(subject, counter, 1)).collect();
     let mut batch = Batch::default();

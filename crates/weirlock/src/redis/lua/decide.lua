@@ -1,144 +1,131 @@
+
 -- Carries out each plan in turn: the twin of `plan.rs`.
 
-local ALGORITHMS = { token_bucket, fixed_window, sliding_log, sliding_window }
-local DECIDE = 0 -- and 1 only looks
-local PLAIN, SHADOW, STRIKES = 0, 1, 2 -- the kinds of charge
-local WITHIN, REFUND = 0, 2 -- of the terms, 1 is regardless and 3 a renewal
-local NOT_BANNED, BANNED, NEWLY_BANNED = '\0', 1, 2
-local FIVE_NUMBERS, FIVE_NUMBERS_BYTES = '<I6I6I6I6I6', 30
-
-local limits = {}
-for position = 1, #ARGV[2], 26 do
-  local algorithm, months, counter, amount, capacity, period = unpack_from('<BBI6I6I6I6', ARGV[2], position)
-  limits[#limits + 1] = {
-    algorithm = ALGORITHMS[algorithm],
-    months = months,
-    counter = counter,
-    amount = amount,
-    capacity = capacity,
-    period = period,
-  }
+local shapes = cjson.decode(ARGV[2])
+for _, shape in ipairs(shapes) do
+  for _, c in ipairs(shape.charges) do
+    c.algorithm, c.whole, c.earns_strikes = algorithms[c.algorithm], c.capacity, c.strikes
+  end
 end
 
-local plans, position = ARGV[3], 1
-local reply = { pack('<I6', now) }
+-- A sorted set reads as missing here.
+local stored, taken_keys = call('MGET', unpack(KEYS)), 0
 
--- The refusal by the enforced charge with the longest wait, if that one earns strikes.
-local function refusal_among(charges)
-  local obstacle, latest = nil, 0
-  for _, charge in ipairs(charges) do
-    if charge.fits_at and charge.kind ~= SHADOW and charge.fits_at >= latest then
-      obstacle, latest = charge, charge.fits_at
+-- Returns the next key, and its value as the batch has left it.
+local function next_key()
+  taken_keys = taken_keys + 1
+  local key = KEYS[taken_keys]
+  return key, changed[key] or stored[taken_keys] or ''
+end
+
+local function keep(c)
+  local key = c.key
+  changed[key] = c.algorithm.pack(c) or pack(LONG, c.used, c.extra, c.stamp, c.expires)
+  expiries[key] = c.expires
+end
+
+-- Sets the charge's usage from `value`, after any refund. Returns its load and its value.
+local function read(c, value)
+  local algorithm, used, extra, stamp, expires = c.algorithm, 0, 0, 0, 0
+  if #value == SHORT_BYTES then
+    used, extra, stamp, expires = algorithm.unpack(c, value)
+  elseif #value == LONG_BYTES then
+    used, extra, stamp, expires = unpack_from(LONG, value)
+  end
+  if now >= expires then
+    used, extra, stamp, expires = 0, 0, 0, 0
+  end
+  return algorithm.age(c, used, extra, stamp, expires), value
+end
+
+local function read_after_refund(c, value)
+  read(c, value)
+  local used, extra = c.used, c.extra
+  c.algorithm.refund(c)
+  if c.used ~= used or c.extra ~= extra then
+    keep(c)
+  end
+  return read(c, changed[c.key] or value)
+end
+
+local reply, replied = { now }, 1
+
+-- A plan that comes several `times` in a row is charged at once for as many as fit.
+local function decide(shape, times, novelty)
+  local scoring, watch, charges = shape.scoring, shape.watch, shape.charges
+  local excess, is_stopped = -1, false
+  if scoring then
+    local key, value = next_key()
+    local total = score(scoring, key, value, novelty ~= '\0\0' and novelty)
+    excess, is_stopped = total - scoring.tighten_at, scoring.is_enforced and total >= scoring.challenge_at
+    replied = replied + 1
+    reply[replied] = value
+  end
+
+  local obstacle, shadows_fit = nil, true
+  for index = 1, #charges do
+    local c, key, value = charges[index], next_key()
+    c.key = key
+    if c.tightens then
+      tighten(c, excess)
+    end
+    local load, found = (c.algorithm.read or c.refunds and read_after_refund or read)(c, value)
+    replied = replied + 1
+    reply[replied] = found
+
+    local cost, room = c.cost, c.capacity - load
+    c.due = cost
+    if c.takes then
+      c.due = min(c.takes, max(room, 0))
+    elseif cost * times <= room or cost == 0 then
+      -- It fits.
+    elseif cost <= room then
+      times = floor(room / cost)
+    else
+      c.fits_at = cost > c.capacity and NEVER or c.algorithm.fits_at(c) - c.time
+      if c.time > 0 and c.fits_at <= now then
+        -- It waits in line.
+      elseif c.is_shadow then
+        shadows_fit = false
+      elseif not obstacle or c.fits_at >= obstacle.fits_at then
+        obstacle = c
+      end
     end
   end
-  if obstacle.kind == STRIKES and latest < NEVER then
-    local ends = now + max(ceil((latest - now) / SECOND), 1) * SECOND
-    return { counter = obstacle.limit.counter, since = now, at = now, ends = ends, count = 1 }
-  end
-end
 
--- Puts a refusal in the record at `key`. Returns whether that starts a ban.
-local function note(key, refusal, ladder_position)
-  local record, ladder = record_at(key, true), {}
-  ladder.strikes, ladder.within, ladder.base, ladder.max, ladder.forget =
-    unpack_from(FIVE_NUMBERS, plans, ladder_position)
-  record.changed = true
-  return refused(record, refusal, ladder)
-end
-
-local function ban_in_force(key)
-  local record = record_at(key)
-  return record and now < record.ban.ends and record.ban
-end
-
--- Deals with a plan's watch. `refusing` is its charges, if they don't fit. Returns any ban.
-local function judge(key, refusing)
-  local address_key
-  address_key, position = unpack_from('<H', plans, position)
-  local ladder_position, is_new = position, false
-  local has_unreported = plans:byte(position + FIVE_NUMBERS_BYTES) == 1
-  position = position + FIVE_NUMBERS_BYTES + 1
-  if has_unreported then
-    local refusal = {}
-    refusal.counter, refusal.since, refusal.at, refusal.ends, refusal.count, position =
-      unpack_from(FIVE_NUMBERS, plans, position)
-    is_new = note(key, refusal, ladder_position)
-  end
-  local of_address = address_key > 0 and ban_in_force(address_key)
-  local refusal = refusing and not ban_in_force(key) and not of_address and refusal_among(refusing)
-  if refusal then
-    is_new = note(key, refusal, ladder_position)
-  end
-  local ban = ban_in_force(key) or of_address
-  reply[#reply + 1] = not ban and NOT_BANNED
-    or pack('<BI6I6I6I6', is_new and NEWLY_BANNED or BANNED, ban.number, ban.counter, ban.ends, ban.forget_at)
-  return ban
-end
-
--- Reads a charge and its usage. It has a `fits_at` if it can't be made now.
-local function next_charge(excess)
-  local key, limit, cost, kind, tightens, terms, time
-  key, limit, cost, kind, tightens, terms, time, position = unpack_from('<HHI6BBBI6', plans, position)
-  limit = limits[limit]
-  if excess >= 0 and tightens == 1 then
-    local whole = limit.capacity
-    limit = tightened(limit, cost, excess)
-    kind = kind == STRIKES and limit.capacity < whole and PLAIN or kind
-  end
-  if terms >= REFUND then
-    make_refund(key, limit, cost, time)
+  if watch then
+    local key, value = next_key()
+    local of_address = watch.has_address and select(2, next_key())
+    local ban, is_new = judge(watch, key, value, of_address, not is_stopped and obstacle)
+    is_stopped, replied = is_stopped or ban, replied + 1
+    reply[replied] = ban and { ban, is_new and 1 or 0 } or 0
   end
 
-  local usage, fits_at = usage_at(key, limit, cost), nil
-  if terms == REFUND then
-    cost = 0
-  elseif terms ~= WITHIN then
-    cost = min(cost, max(limit.capacity - usage.load, 0))
-  elseif cost > limit.capacity then
-    fits_at = NEVER
-  elseif cost > 0 and usage.load + cost > limit.capacity then
-    fits_at = limit.algorithm.fits_at(limit, usage, cost) - time
-    fits_at = (time == 0 or fits_at > now) and fits_at or nil
-  end
-  return { key = key, limit = limit, cost = cost, kind = kind, usage = usage, fits_at = fits_at }
-end
-
-local function decide(action, count, record_key, profile_key)
-  local excess, challenged = -1, false
-  if profile_key > 0 then
-    local profile = profile_at(profile_key)
-    excess, challenged, position = score(profile, plans, position)
-    reply[#reply + 1] = pack_risk(profile)
-  end
-
-  local charges, enforced_fit, shadow_fit = {}, true, true
-  for index = 1, count do
-    local charge = next_charge(excess)
-    local usage = charge.usage
-    if charge.fits_at and charge.kind == SHADOW then
-      shadow_fit = false
-    elseif charge.fits_at then
-      enforced_fit = false
-    end
-    charges[index] = charge
-    reply[#reply + 1] = pack(USAGE, usage.used, usage.extra, usage.stamp, usage.expires)
-  end
-
-  local banned = record_key > 0 and judge(record_key, not enforced_fit and not challenged and charges)
-  if action == DECIDE and enforced_fit and not banned and not challenged then
-    for index = 1, count do
-      local charge = charges[index]
-      if charge.cost > 0 and (shadow_fit or charge.kind ~= SHADOW) then
-        make_charge(charge)
+  if not (obstacle or is_stopped or shape.only_looks) then
+    for index = 1, #charges do
+      local c = charges[index]
+      if c.due == 0 or (c.is_shadow and not shadows_fit) then
+        -- Nothing is charged.
+      elseif c.algorithm.append then
+        c.algorithm.append(c, c.due)
+      else
+        c.algorithm.charge(c, c.due * times)
+        keep(c)
       end
     end
   end
 end
 
-while position <= #plans do
-  local action, count, record_key, profile_key
-  action, count, record_key, profile_key, position = unpack_from('<BHHH', plans, position)
-  decide(action, count, record_key, profile_key)
+local plans = ARGV[3]
+for position = 1, #plans, 6 do
+  local shape, times, novelty = unpack_from('<HHc2', plans, position)
+  decide(shapes[shape], times, novelty)
 end
-write_all()
-return table.concat(reply)
+
+for key, value in pairs(changed) do
+  call('SET', key, value, 'PX', ttl(expiries[key]))
+end
+if algorithms['sliding-log'] then
+  algorithms['sliding-log'].write_all()
+end
+return reply

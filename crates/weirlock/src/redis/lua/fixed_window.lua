@@ -1,5 +1,8 @@
 -- One count, `used`, for the window that ends at `expires`.
 
+local fixed_window = {}
+algorithms['fixed-window'] = fixed_window
+
 -- The start of a UTC month, counted from January 1970. Years are taken to begin in March, which
 -- puts the leap day last and makes the months' lengths repeat every 153 days.
 local function month_start(month)
@@ -8,32 +11,41 @@ local function month_start(month)
   return (year * 365 + leap_days + floor((153 * since_march + 2) / 5) - 719468) * DAY
 end
 
-local function window_end(limit, time)
-  if limit.months == 0 then
-    return time - time % limit.period + limit.period
+local function window_end(c, time)
+  if c.months == 0 then
+    return time - time % c.period + c.period
   end
   local month = floor(time / (30.436875 * DAY)) + 1
   while month_start(month) > time do
     month = month - 1
   end
-  return month_start(month - month % limit.months + limit.months)
+  return month_start(month - month % c.months + c.months)
 end
 
-function fixed_window.age(limit, live)
-  local expires = live.used > 0 and live.expires or window_end(limit, now)
-  return { used = live.used, extra = 0, stamp = 0, expires = expires, load = live.used }
+function fixed_window.pack(c)
+  return pack('<I6I6', c.used, c.expires)
 end
 
-function fixed_window.charge(_, usage, cost)
-  usage.used = usage.used + cost
+function fixed_window.unpack(_, value)
+  local used, expires = unpack_from('<I6I6', value)
+  return used, 0, 0, expires
 end
 
-function fixed_window.fits_at(_, usage)
-  return usage.expires
+function fixed_window.age(c, used, _, _, expires)
+  c.used, c.extra, c.stamp, c.expires = used, 0, 0, used > 0 and expires or window_end(c, now)
+  return used
 end
 
-function fixed_window.refund(limit, usage, cost, at)
-  if window_end(limit, at) == usage.expires then
-    usage.used = max(usage.used - cost, 0)
+function fixed_window.fits_at(c)
+  return c.expires
+end
+
+function fixed_window.charge(c, cost)
+  c.used = c.used + cost
+end
+
+function fixed_window.refund(c)
+  if window_end(c, c.time) == c.expires then
+    c.used = max(c.used - c.cost, 0)
   end
 end

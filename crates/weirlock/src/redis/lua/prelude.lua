@@ -1,8 +1,9 @@
--- Decides a batch of plans in one atomic step. `script.rs` joins the files and describes the wire.
+-- Decides a batch of plans in one atomic step. `script.rs` joins the files that a batch needs, and
+-- describes the wire.
 --
 -- Every number is a whole number below 2^53, so Lua's doubles hold it exactly, and each algorithm
 -- repeats its namesake in `weirlock-core` to the digit. Only a refund to a sliding log is written
--- before all is decided.
+-- before all is decided. A usual plan makes no table: those are most of what Lua costs.
 
 local pack, unpack_from, call = struct.pack, struct.unpack, redis.call
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
@@ -18,15 +19,15 @@ if not now then
 end
 
 local function ttl(expires)
-  return max(expires - now, 1) + spare_ttl
+  return (expires > now and expires - now or 1) + spare_ttl
 end
 
 -- The quotient and remainder of a * b / c, for a below 2^42 and b and c below 2^40.
 local function multiply_divide(a, b, c)
   local product = a * b
   if product < 2 ^ 53 then
-    local quotient = floor(product / c)
-    return quotient, product - quotient * c
+    local remainder = product % c
+    return (product - remainder) / c, remainder
   end
   -- Long multiplication by ten bits of b at a time, dividing as it goes.
   local quotient, remainder = 0, 0
@@ -38,10 +39,19 @@ local function multiply_divide(a, b, c)
   return quotient, remainder
 end
 
--- Each algorithm works on a usage { used, extra, stamp, expires }:
+-- By key, the values that this batch has changed, and when each expires.
+local changed, expiries = {}, {}
+
+-- A usage is stored as its four numbers or, where it fits, in its algorithm's 12 bytes.
+local LONG, LONG_BYTES, SHORT_BYTES = '<I6I6I6I6', 24, 12
+
+-- Each algorithm works on a charge `c`, which holds its limit (amount, capacity, period, months)
+-- and the usage at hand (used, extra, stamp, expires):
 --
---   age(limit, live)                  a new usage as of now, with the `load` that it puts on the limit
---   charge(limit, usage, cost)        changes it to hold a cost that fits
---   fits_at(limit, usage, cost)       when a cost that doesn't fit will
---   refund(limit, usage, cost, at)    changes it to give back what is left of an earlier charge
-local token_bucket, fixed_window, sliding_log, sliding_window = {}, {}, {}, {}
+--   unpack(c, value)      returns the four numbers in a short value
+--   age(c, ...)           sets the usage to what is left of four live numbers, and returns its load
+--   fits_at(c)            returns when a cost that doesn't fit will
+--   charge(c, cost)       changes the usage to hold a cost
+--   refund(c)             changes it to give back what is left of the cost from the moment `c.time`
+--   pack(c)               returns the short value, if there is one
+local algorithms = {}

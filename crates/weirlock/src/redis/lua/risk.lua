@@ -2,13 +2,14 @@
 -- A client's risk profile: the twin of `risk.rs`, which gives the reasons.
 
 local POINT, MAX_SCORE, MOST_SEEN_BYTES, HALVING_POINTS = 256, 100, 192, 10
-local MOST, MOST_LOGINS = 120 * POINT, 0xffffff
-local MOST_UNITS = { MOST, 20 * POINT, MOST, MOST, MOST_LOGINS, MOST_LOGINS, MOST, MOST }
 local MINUTE, HOUR = 60000, 3600000
+local MOST, MOST_LOGINS = 120 * POINT, 0xffffff
 local HALF_LIVES = { MINUTE, HOUR, 10 * MINUTE, HOUR, HOUR, HOUR, 10 * MINUTE, HOUR }
+local MOST_UNITS = { MOST, 20 * POINT, MOST, MOST, MOST_LOGINS, MOST_LOGINS, MOST, MOST }
 local SIGNAL, POINTS = 9, 10
-local ALWAYS, IF_NEW, IF_CHALLENGED = 0, 1, 2
-local RISK, PROFILE_BYTES = '<I3I3I3I3I3I3I3I3BB', 38
+
+-- The expiry, the stamp, eight tallies, the mark's signal and its points. What was seen follows.
+local PROFILE, PROFILE_BYTES = '<I6I6I3I3I3I3I3I3I3I3BB', 38
 
 local function fade(amount, time, half_life)
   local halvings, part = floor(time / half_life), floor(time % half_life * 4096 / half_life)
@@ -16,91 +17,88 @@ local function fade(amount, time, half_life)
   return floor(amount * floor(left / 4096) / 4096 / 2 ^ min(halvings, 63))
 end
 
--- A profile is a list of the eight tallies, the mark's signal and its points, with named extras.
+-- Returns a list of the tallies and the mark, the stamp, and what was seen.
 local function read_profile(value)
-  local expires, stamp = 0, 0
-  if value and #value >= PROFILE_BYTES then
-    expires, stamp = unpack_from('<I6I6', value)
+  if #value < PROFILE_BYTES or now >= unpack_from('<I6', value) then
+    return { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }, now, ''
   end
-  if now >= expires then
-    return { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, stamp = now, seen = '' }
-  end
-  local profile = { unpack_from(RISK, value, 13) }
-  profile.stamp, profile.seen = max(stamp, now), value:sub(PROFILE_BYTES + 1)
+  local stamp = unpack_from('<I6', value, 7)
+  local risk = { select(3, unpack_from(PROFILE, value)) }
   for tally = 1, 8 do
-    if profile[tally] > 0 and now > stamp then
-      profile[tally] = fade(profile[tally], now - stamp, HALF_LIVES[tally])
+    if risk[tally] > 0 and now > stamp then
+      risk[tally] = fade(risk[tally], now - stamp, HALF_LIVES[tally])
     end
   end
-  return profile
+  return risk, max(stamp, now), value:sub(PROFILE_BYTES + 1)
 end
 
-local function pack_risk(profile)
-  return pack(RISK, unpack(profile, 1, POINTS))
-end
-
-local function write_profile(key, profile)
+local function keep_profile(key, risk, stamp, seen)
   local life = 10 * MINUTE
   for tally = 1, 8 do
     local halvings = 0
-    while profile[tally] >= POINT * 2 ^ halvings do
+    while risk[tally] >= POINT * 2 ^ halvings do
       halvings = halvings + 1
     end
     life = max(life, halvings * HALF_LIVES[tally])
   end
-  local expires = profile.stamp + life
-  local value = pack('<I6I6', expires, profile.stamp) .. pack_risk(profile) .. profile.seen
-  call('SET', key, value, 'PX', ttl(expires))
+  expiries[key] = stamp + life
+  changed[key] = pack(PROFILE, stamp + life, stamp, unpack(risk, 1, POINTS)) .. seen
 end
 
-local function score_of(profile)
-  local fast, slow, miss, probe, failure, success, unanswered, reported, _, points = unpack(profile)
+local function score_of(risk)
+  local fast, slow, miss, probe, failure, success, unanswered, reported, _, points = unpack(risk)
   local login = failure > 0 and floor(failure * failure / (failure + success)) or 0
   local units = max(fast, slow) + miss + probe + login + unanswered + reported
   return min(floor(units / POINT + 0.5) + points, MAX_SCORE)
 end
 
-local function set(profile, index, value)
-  if profile[index] ~= value then
-    profile[index], profile.changed = value, true
+-- Whether the scoring surely changes nothing, and has no effect. So it is for most requests.
+local function is_quiet(scoring, value, novelty)
+  if scoring.always or #value < PROFILE_BYTES or (novelty and not value:find(novelty, PROFILE_BYTES + 1, true)) then
+    return false
   end
+  local expires, _, fast, slow, miss, probe, failure, _, unanswered, reported, signal, points = unpack_from(PROFILE, value)
+  local highest = (fast + slow + miss + probe + failure + unanswered + reported) / POINT + 1 + points
+  return now < expires and highest < scoring.tighten_at and highest < scoring.challenge_at
+    and (not scoring.signal or signal == scoring.signal and points == scoring.points)
 end
 
--- Carries out the scoring at `position` in `plans`. Returns how far the score is above
--- `tighten_at`, whether the request is challenged, and the position after the scoring.
-local function score(profile, plans, position)
-  local tighten_at, challenge_at, enforced, has_mark, signal, points, novelty, steps
-  tighten_at, challenge_at, enforced, has_mark, signal, points, novelty, steps, position =
-    unpack_from('<BBBBBBc2B', plans, position)
-  if has_mark == 1 then
-    set(profile, SIGNAL, signal)
-    set(profile, POINTS, points)
+-- Each step is a tally and its units. Returns whether any tally has changed.
+local function take(steps, risk)
+  local has_changed = false
+  for _, step in ipairs(steps or {}) do
+    local tally = step[1]
+    local sum = min(risk[tally] + step[2], MOST_UNITS[tally])
+    risk[tally], has_changed = sum, has_changed or sum ~= risk[tally]
   end
-  local is_new = novelty ~= '\0\0' and not profile.seen:find(novelty, 1, true)
-  if is_new then
-    profile.seen, profile.changed = novelty .. profile.seen:sub(1, MOST_SEEN_BYTES - 2), true
-  end
-  local challenged
-  for _ = 1, steps do
-    local when, tally, units
-    when, tally, units, position = unpack_from('<BBH', plans, position)
-    if when == IF_CHALLENGED and challenged == nil then
-      challenged = score_of(profile) >= challenge_at
-    end
-    if when == ALWAYS or (when == IF_NEW and is_new) or challenged then
-      set(profile, tally, min(profile[tally] + units, MOST_UNITS[tally]))
-    end
-  end
-  local total = score_of(profile)
-  return total - tighten_at, enforced == 1 and total >= challenge_at, position
+  return has_changed
 end
 
--- `limit` as it is for a client whose score is `excess` above `tighten_at`.
-local function tightened(limit, cost, excess)
-  local tight = {}
-  for field, value in pairs(limit) do
-    tight[field] = value
+-- Carries out a scoring on the profile at `key`, and returns the score, or 0 for one without effect.
+local function score(scoring, key, value, novelty)
+  if is_quiet(scoring, value, novelty) then
+    return 0
   end
-  tight.capacity = min(max(fade(limit.capacity, excess + 1, HALVING_POINTS), cost, 1), limit.capacity)
-  return tight
+  local risk, stamp, seen = read_profile(value)
+  local has_changed = take(scoring.always, risk)
+  if scoring.signal and (risk[SIGNAL] ~= scoring.signal or risk[POINTS] ~= scoring.points) then
+    risk[SIGNAL], risk[POINTS], has_changed = scoring.signal, scoring.points, true
+  end
+  if novelty and not seen:find(novelty, 1, true) then
+    seen, has_changed = novelty .. seen:sub(1, MOST_SEEN_BYTES - 2), true
+    take(scoring.if_new, risk)
+  end
+  if score_of(risk) >= scoring.challenge_at and take(scoring.if_challenged, risk) then
+    has_changed = true
+  end
+  if has_changed then
+    keep_profile(key, risk, stamp, seen)
+  end
+  return score_of(risk)
+end
+
+-- Sets the charge's capacity for a score that is `excess` above `tighten_at`.
+local function tighten(c, excess)
+  c.capacity = excess < 0 and c.whole or min(max(fade(c.whole, excess + 1, HALVING_POINTS), c.cost, 1), c.whole)
+  c.earns_strikes = c.strikes and c.capacity == c.whole
 end

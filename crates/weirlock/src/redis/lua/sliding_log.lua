@@ -1,7 +1,12 @@
--- A sorted set with a member for each admitted unit, scored by its time.
+
+-- A sorted set with a member for each admitted unit, scored by its time. It has no value, so it
+-- reads, charges and writes in its own way.
 --
 -- A log in memory counts the entries that are `stored` and in the window, and those that this
 -- batch has `added`, all at the time `newest`.
+
+local sliding_log, logs = {}, {}
+algorithms['sliding-log'] = sliding_log
 
 local MEMBER = '>I6I2' -- the time, and a number among the entries of that time
 
@@ -9,40 +14,21 @@ local function time_at(key, rank)
   return tonumber(call('ZRANGE', key, rank, rank, 'WITHSCORES')[2])
 end
 
-function sliding_log.open(key, limit)
-  local log = { key = key, period = limit.period, stored = 0, added = 0 }
-  log.newest = time_at(key, -1) or 0
-  if log.newest > now - limit.period then
-    log.stored = call('ZCOUNT', key, now - limit.period + 1, '+inf')
+local function log_of(c)
+  local key = c.key
+  if not logs[key] then
+    local newest, start = time_at(key, -1) or 0, now - c.period + 1
+    local stored = newest >= start and call('ZCOUNT', key, start, '+inf') or 0
+    logs[key] = { period = c.period, stored = stored, added = 0, newest = newest }
   end
-  return log
+  return logs[key]
 end
 
-function sliding_log.summary(limit, log, cost)
-  local used = log.stored + log.added
-  if used == 0 then
-    return { used = 0, extra = 0, stamp = 0, expires = 0, load = 0 }
-  end
-  local excess, extra = used + cost - limit.capacity, 0
-  if excess >= 1 and excess <= used then
-    extra = excess <= log.stored and time_at(log.key, excess - log.stored - 1) or log.newest
-  end
-  return { used = used, extra = extra, stamp = log.newest, expires = log.newest + limit.period, load = used }
-end
-
-function sliding_log.append(log, cost)
-  log.added, log.newest = log.added + cost, max(log.newest, now)
-end
-
-function sliding_log.fits_at(limit, usage)
-  return usage.extra + limit.period
-end
-
-function sliding_log.write(log)
+local function write_log(key, log)
   if log.added == 0 then
     return
   end
-  local key, time = log.key, log.newest
+  local time = log.newest
   local first = call('ZCOUNT', key, time, time)
   local last = first + log.added - 1
   for start = first, last, 1000 do
@@ -63,12 +49,44 @@ function sliding_log.write(log)
   call('ZREMRANGEBYSCORE', key, '-inf', now - log.period)
 end
 
--- Ranks must be right for this, so it writes at once. The log is to be opened anew afterwards.
-function sliding_log.remove(log, cost, at)
-  sliding_log.write(log)
-  local count = at > now - log.period and min(cost, call('ZCOUNT', log.key, at, at)) or 0
+-- Ranks must be right for this, so it writes at once, and the log is opened anew afterwards.
+local function remove_entries(c)
+  local key, at = c.key, c.time
+  write_log(key, log_of(c))
+  logs[key] = nil
+  local count = at > now - c.period and min(c.cost, call('ZCOUNT', key, at, at)) or 0
   if count > 0 then
-    local through = call('ZCOUNT', log.key, '-inf', at)
-    call('ZREMRANGEBYRANK', log.key, through - count, through - 1)
+    local through = call('ZCOUNT', key, '-inf', at)
+    call('ZREMRANGEBYRANK', key, through - count, through - 1)
+  end
+end
+
+-- Returns the load, and the log's summary as a long value.
+function sliding_log.read(c)
+  if c.refunds then
+    remove_entries(c)
+  end
+  local log = log_of(c)
+  local used = log.stored + log.added
+  local excess = used + c.cost - c.capacity
+  c.extra = 0
+  if excess >= 1 and excess <= used then
+    c.extra = excess <= log.stored and time_at(c.key, excess - log.stored - 1) or log.newest
+  end
+  return used, used > 0 and pack(LONG, used, c.extra, log.newest, log.newest + c.period) or ''
+end
+
+function sliding_log.fits_at(c)
+  return c.extra + c.period
+end
+
+function sliding_log.append(c, cost)
+  local log = logs[c.key]
+  log.added, log.newest = log.added + cost, max(log.newest, now)
+end
+
+function sliding_log.write_all()
+  for key, log in pairs(logs) do
+    write_log(key, log)
   end
 end

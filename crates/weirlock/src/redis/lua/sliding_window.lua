@@ -1,34 +1,47 @@
+
 -- `used` in the window that began at `stamp`, and `extra` in the one before.
 
-function sliding_window.age(limit, live)
-  local period = limit.period
-  local used, extra, stamp = live.used, live.extra, now - now % period
-  if stamp > live.stamp then
-    used, extra = 0, live.used
-  else
-    stamp = live.stamp
+local sliding_window = {}
+algorithms['sliding-window'] = sliding_window
+
+function sliding_window.pack(c)
+  if c.used < 2 ^ 24 and c.extra < 2 ^ 24 and c.expires == c.stamp + 2 * c.period then
+    return pack('<I3I3I6', c.used, c.extra, c.stamp)
   end
+end
+
+function sliding_window.unpack(c, value)
+  local used, extra, stamp = unpack_from('<I3I3I6', value)
+  return used, extra, stamp, stamp + 2 * c.period
+end
+
+function sliding_window.age(c, used, extra, stamp, expires)
+  local period = c.period
+  local start = now - now % period
+  if start > stamp then
+    used, extra, stamp = 0, used, start
+  end
+  c.used, c.extra, c.stamp, c.expires = used, extra, stamp, expires
   local weight, part = multiply_divide(extra, period - max(now - stamp, 0), period)
-  local load = used + weight + min(part, 1)
-  return { used = used, extra = extra, stamp = stamp, expires = live.expires, load = load }
+  return used + weight + min(part, 1)
 end
 
-function sliding_window.charge(limit, usage, cost)
-  usage.used, usage.expires = usage.used + cost, usage.stamp + 2 * limit.period
-end
-
-function sliding_window.fits_at(limit, usage, cost)
-  local period, room = limit.period, limit.capacity - cost
-  if usage.used <= room then
-    return usage.stamp + period - multiply_divide(room - usage.used, period, usage.extra)
+function sliding_window.fits_at(c)
+  local period, room = c.period, c.capacity - c.cost
+  if c.used <= room then
+    return c.stamp + period - multiply_divide(room - c.used, period, c.extra)
   end
-  return usage.stamp + 2 * period - multiply_divide(room, period, usage.used)
+  return c.stamp + 2 * period - multiply_divide(room, period, c.used)
 end
 
-function sliding_window.refund(limit, usage, cost, at)
-  if at >= usage.stamp then
-    usage.used = max(usage.used - cost, 0)
-  elseif at >= usage.stamp - limit.period then
-    usage.extra = max(usage.extra - cost, 0)
+function sliding_window.charge(c, cost)
+  c.used, c.expires = c.used + cost, c.stamp + 2 * c.period
+end
+
+function sliding_window.refund(c)
+  if c.time >= c.stamp then
+    c.used = max(c.used - c.cost, 0)
+  elseif c.time >= c.stamp - c.period then
+    c.extra = max(c.extra - c.cost, 0)
   end
 end

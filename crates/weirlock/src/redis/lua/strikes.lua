@@ -1,25 +1,30 @@
+
 -- A subject's record of waits, strikes and bans: the twin of `ban.rs`, which gives the reasons.
 
 local GRACE, FREE_REFUSALS, MANY_REFUSALS, SHORT_GRACE, MAX_COUNT = 500, 4, 16, 200, 0xffff
-local RECORD, RECORD_BYTES = '<I6I6I6H' .. 'HI6I6' .. 'HI6I6I6', 54
-local NO_RECORD = string.rep('\0', RECORD_BYTES)
+
+local RECORD, RECORD_BYTES, BAN_ENDS_AT = '<I6I6I6HHI6I6HI6I6I6', 54, 43
 
 local function read_record(value)
   local wait, strikes, ban = {}, {}, {}
   wait.counter, wait.since, wait.ends, wait.refusals,
     strikes.count, strikes.last, strikes.ends,
     ban.number, ban.counter, ban.ends, ban.forget_at =
-    unpack_from(RECORD, value and #value == RECORD_BYTES and value or NO_RECORD)
+    unpack_from(RECORD, value and #value == RECORD_BYTES and value or string.rep('\0', RECORD_BYTES))
   return { wait = wait, strikes = strikes, ban = ban }
 end
 
-local function write_record(key, record)
+local function keep_record(key, record)
   local wait, strikes, ban = record.wait, record.strikes, record.ban
-  local value = pack(RECORD, wait.counter, wait.since, wait.ends, wait.refusals,
+  changed[key] = pack(RECORD, wait.counter, wait.since, wait.ends, wait.refusals,
     strikes.count, strikes.last, strikes.ends,
     ban.number, ban.counter, ban.ends, ban.forget_at)
   -- A process may report refusals from its memory just after their wait has ended.
-  call('SET', key, value, 'PX', ttl(max(wait.ends + 2 * SECOND, strikes.ends, ban.forget_at)))
+  expiries[key] = max(wait.ends + 2 * SECOND, strikes.ends, ban.forget_at)
+end
+
+local function is_banned(value)
+  return value and #value == RECORD_BYTES and now < unpack_from('<I6', value, BAN_ENDS_AT)
 end
 
 local function ignores_wait(record, refusal)
@@ -62,4 +67,27 @@ local function refused(record, refusal, ladder)
     forget_at = ends + ladder.forget,
   }
   return true
+end
+
+-- Puts a refusal in the record at `key`. Returns its new value, and whether that starts a ban.
+local function note(key, value, refusal, ladder)
+  local record = read_record(value)
+  local is_new = refused(record, refusal, ladder)
+  keep_record(key, record)
+  return changed[key], is_new
+end
+
+-- Deals with a plan's watch. `obstacle` is the charge that refuses it, if any. Returns the record
+-- that bans the client, if one does, and whether that ban is new.
+local function judge(watch, key, value, of_address, obstacle)
+  local is_new = false
+  if watch.unreported then
+    value, is_new = note(key, value, watch.unreported, watch)
+  end
+  if obstacle and obstacle.earns_strikes and obstacle.fits_at < NEVER
+    and not is_banned(value) and not is_banned(of_address) then
+    local ends = now + max(ceil((obstacle.fits_at - now) / SECOND), 1) * SECOND
+    value, is_new = note(key, value, { counter = obstacle.counter, since = now, at = now, ends = ends, count = 1 }, watch)
+  end
+  return is_banned(value) and value or is_banned(of_address) and of_address, is_new
 end
