@@ -3,14 +3,14 @@ BIN := .venv/bin
 OLD_FASTAPI := .venv/old-fastapi
 export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 
-.PHONY: demo test lint build bench test-servers test-traefik
+.PHONY: demo test lint build bench soak test-servers test-traefik
 
 demo: .venv/demo.installed build
 	@$(BIN)/python examples/demo.py
 
 test: lint build $(OLD_FASTAPI)
 	@scripts/need redis-server nginx caddy chromium curl openssl
-	cargo test --locked --workspace --exclude weirlock-python
+	cargo test --locked --workspace --exclude weirlock-python --exclude weirlock-bench
 	PYTHONPATH=$(OLD_FASTAPI) EXPECTED_FASTAPI=0.115 $(BIN)/pytest -q tests/door
 	$(BIN)/pytest -q
 
@@ -27,9 +27,13 @@ build: .venv/demo.installed
 	VIRTUAL_ENV=$(CURDIR)/.venv $(BIN)/maturin develop --quiet --release --locked
 
 bench: .venv/bench.installed build
+	@scripts/need redis-server nginx wrk
+	cargo build --quiet --release --locked -p weirlock-bench
+	$(BIN)/python -m bench
+
+soak: .venv/bench.installed build
 	@scripts/need redis-server wrk
-	$(BIN)/python -m bench.compare
-	$(BIN)/python -m bench.redis_cost
+	$(BIN)/python -m bench.soak
 
 # The conformance suite and the tests of access on other servers, from conda-forge. It needs micromamba.
 SERVERS := redis-server=6.2 redis-server=8 valkey-server=9

@@ -1,1 +1,6 @@
-"""Benchmarks. `make bench` runs them, and docs/benchmarks.md gives the method."""
+"""The benchmarks: `python -m bench [PART ...]`. They use the tests' rigs."""
+
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

@@ -5,26 +5,20 @@ Each limits every client to a number that is never reached, by the address in `X
 
 import os
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
+from pathlib import Path
 
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 AMOUNT = 1000
 REDIS_URL = os.environ.get("REDIS_URL", "")
 
-# The usual hand-written limiter: a token bucket in a hash.
-BUCKET = """
-local capacity, rate, now = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
-local state = redis.call('HMGET', KEYS[1], 'tokens', 'time')
-local tokens = math.min(capacity, (tonumber(state[1]) or capacity) + (now - (tonumber(state[2]) or now)) * rate)
-local allowed = tokens >= 1
-if allowed then tokens = tokens - 1 end
-redis.call('HSET', KEYS[1], 'tokens', tokens, 'time', now)
-redis.call('EXPIRE', KEYS[1], math.ceil(capacity / rate))
-return {allowed and 1 or 0, math.floor(tokens)}
-"""  # noqa: E501
+ROUTES = int(os.environ.get("ROUTES", 0))
+"""How many others stand before the one that is loaded."""
+BUCKET = Path(__file__).with_name("bucket.lua").read_text()
 
 
 async def hello() -> dict[str, str]:
@@ -37,19 +31,56 @@ def client_of(request: Request) -> str:
 
 def bare() -> FastAPI:
     app = FastAPI()
+    for number in range(ROUTES):
+        app.get(f"/area{number}/{{id}}")(hello)
     app.get("/")(hello)
     return app
 
 
-def weirlock(store: str, as_dependency: bool) -> FastAPI:
+def weirlock(store: str, as_dependency: bool = False, **settings: object) -> FastAPI:
     from weirlock import Shield
 
     limit = f"{AMOUNT}/day"
-    site = None if as_dependency else limit
-    shield = Shield(store=store, limit=site, trusted_proxies=["127.0.0.1"])
+    settings = {"limit": None if as_dependency else limit, **settings}
+    shield = Shield(store=store, trusted_proxies=["127.0.0.1"], **settings)
     app = shield.install(FastAPI())
+    for number in range(ROUTES):
+        app.get(f"/area{number}/{{id}}", dependencies=[Depends(shield.limit(limit))])(hello)
     app.get("/", dependencies=[Depends(shield.limit(limit))] if as_dependency else [])(hello)
     app.get("/metrics")(shield.metrics)
+    return app
+
+
+def full(store: str) -> FastAPI:
+    rules = [{"match": "GET /", "limit": f"{AMOUNT}/hour"}]
+    return weirlock(store, rules=rules, ban=True, bots=True)
+
+
+def least(refuses: bool) -> FastAPI:
+    """The least that any middleware could do for the same response: it decides nothing."""
+    quota = [(f"x-ratelimit-{name}".encode(), b"999") for name in ("limit", "remaining", "reset")]
+    body = b" " * 190
+    rest = {"content-type": "application/problem+json", "cache-control": "no-store"}
+    rest |= {"retry-after": "999", "content-length": str(len(body))}
+    refusal = quota + [(name.encode(), value.encode()) for name, value in rest.items()]
+
+    def middleware(app: ASGIApp) -> ASGIApp:
+        async def call(scope: Scope, receive: Receive, send: Send) -> None:
+            def with_quota(message: Message) -> Awaitable[None]:
+                if message["type"] == "http.response.start":
+                    message["headers"] += quota
+                return send(message)
+
+            if refuses and scope["type"] == "http":
+                await send({"type": "http.response.start", "status": 429, "headers": refusal})
+                await send({"type": "http.response.body", "body": body})
+            else:
+                await app(scope, receive, with_quota)
+
+        return call
+
+    app = bare()
+    app.add_middleware(middleware)
     return app
 
 
@@ -101,12 +132,14 @@ def hand_written() -> FastAPI:
 
 VARIANTS: dict[str, Callable[[], FastAPI]] = {
     "bare FastAPI": bare,
-    "Weirlock middleware, memory://": partial(weirlock, "memory://", False),
-    "Weirlock middleware, local://": partial(weirlock, "local://", False),
-    "Weirlock middleware, Redis": partial(weirlock, REDIS_URL, False),
-    "Weirlock dependency, memory://": partial(weirlock, "memory://", True),
-    "Weirlock dependency, local://": partial(weirlock, "local://", True),
-    "Weirlock dependency, Redis": partial(weirlock, REDIS_URL, True),
+    "only adding the headers": partial(least, refuses=False),
+    "only refusing": partial(least, refuses=True),
+    "Weirlock middleware, local://": partial(weirlock, "local://"),
+    "Weirlock full, local://": partial(full, "local://"),
+    "Weirlock middleware, Redis": partial(weirlock, REDIS_URL),
+    "Weirlock full, Redis": partial(full, REDIS_URL),
+    "Weirlock dependency, Redis": partial(weirlock, REDIS_URL, as_dependency=True),
+    "Weirlock refusing, local://": partial(weirlock, "local://", limit="1/day"),
     "slowapi, memory": partial(slowapi, "memory://"),
     "slowapi, Redis": partial(slowapi, REDIS_URL),
     "fastapi-limiter, Redis": fastapi_limiter,

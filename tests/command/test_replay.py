@@ -82,7 +82,9 @@ def column(done, name="verdict"):
     return [json.loads(line)[name] for line in done.stdout.splitlines()]
 
 
-@pytest.mark.parametrize("form", [combined, behind_a_proxy, with_syslog, caddy, traefik, nginx, docker])
+@pytest.mark.parametrize(
+    "form", [combined, behind_a_proxy, with_syslog, caddy, traefik, nginx, docker]
+)
 def test_every_format_gives_the_same_verdicts(form, replay):
     done = replay(log(form))
     assert (column(done), column(done, "line"), done.stderr) == (VERDICTS, [1, 2, 3, 4, 5], "")

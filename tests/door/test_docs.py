@@ -1,5 +1,6 @@
 """The manual's examples run."""
 
+import json
 import re
 from types import SimpleNamespace
 
@@ -12,6 +13,8 @@ from weirlock import Shield
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The files that the pages' policies name.
 LISTS = {
+    "keys.txt": "0" * 64 + " acme pro",
+    "jwks.json": json.dumps({"kty": "OKP", "crv": "Ed25519", "x": "A" * 43}),
     "agents.json": '[{"pattern": "Gobbler/", "tags": ["ai-crawler"]}]',
     "googlebot.json": '{"prefixes": [{"ipv4Prefix": "192.0.2.0/28"}]}',
     "bingbot.json": '{"prefixes": [{"ipv6Prefix": "2001:db8::/32"}]}',

@@ -43,7 +43,7 @@ def test_made_up_keys_gain_no_quota_and_no_storage(redis):
     replies = [call(app, headers={"x-api-key": f"guess-{n}"}) for n in range(50)]
     assert [reply.status_code for reply in replies].count(200) == 3
     call(app, headers={"x-api-key": "free"})
-    counters = [key for key in redis.client.keys() if b":key:" in key or b"}:" not in key]
+    counters = [key for key in redis.client.keys("*") if b":key:" in key or b"}:" not in key]
     assert len(counters) == 2
     assert not redis.client.keys("*guess*") + redis.client.keys("*secret*")
 

@@ -108,21 +108,21 @@ def sentinel(folder, tls=None):
 
 
 @contextmanager
-def cluster(folder, tls=None, with_replica=False):
-    """Three primaries and, if asked for, a replica of the first."""
+def cluster(folder, tls=None, with_replica=False, size=3):
+    """Primaries and, if asked for, a replica of the first."""
     settings = ["cluster-enabled yes", "cluster-node-timeout 1500", "repl-diskless-sync-delay 0"]
     settings += ["cluster-require-full-coverage no", "cluster-allow-replica-migration no"]
     with ExitStack() as stack:
         nodes = [
             stack.enter_context(Server(folder, *settings, port=_cluster_port(), tls=tls))
-            for _ in range(3 + with_replica)
+            for _ in range(size + with_replica)
         ]
-        primaries = nodes[:3]
+        primaries = nodes[:size]
         for index, node in enumerate(nodes):
             node.id = node("CLUSTER", "MYID").decode()
             node("CLUSTER", "SET-CONFIG-EPOCH", index + 1)
         for index, node in enumerate(primaries):
-            node("CLUSTER", "ADDSLOTS", *range(index * 16384 // 3, (index + 1) * 16384 // 3))
+            node("CLUSTER", "ADDSLOTS", *range(index * 16384 // size, (index + 1) * 16384 // size))
         for node in nodes[1:]:
             node("CLUSTER", "MEET", "127.0.0.1", nodes[0].port)
 
@@ -132,8 +132,8 @@ def cluster(folder, tls=None, with_replica=False):
         facts = ["cluster_state:ok", "cluster_slots_ok:16384", *(node.id for node in nodes)]
         wait_until(lambda: all(knows(node, fact) for node in nodes for fact in facts))
         if with_replica:
-            nodes[3]("CLUSTER", "REPLICATE", nodes[0].id)
-            wait_until(lambda: nodes[3].client.info().get("master_link_status") == "up")
+            nodes[-1]("CLUSTER", "REPLICATE", nodes[0].id)
+            wait_until(lambda: nodes[-1].client.info().get("master_link_status") == "up")
             wait_until(lambda: all(knows(node, f"slave {nodes[0].id}") for node in nodes))
         url = _url("+cluster", primaries, tls)
         yield SimpleNamespace(url=url, primaries=primaries, replica=nodes[-1])

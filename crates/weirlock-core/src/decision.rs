@@ -149,6 +149,18 @@ impl Decision {
         Self { risk: outcome.risk, ..decision }
     }
 
+    /// The decision for a lone `charge` that was made, and has left `usage`.
+    #[doc(hidden)]
+    #[inline]
+    pub fn admitted(charge: Charge, usage: Usage, now: Millis) -> Self {
+        let (capacity, load) = (charge.capacity, charge.counter.limit.load(usage, now));
+        let (remaining, reset) = (capacity - load, usage.expires.saturating_sub(now));
+        Self {
+            quota: Some(Quota { counter: charge.counter, capacity, remaining, reset }),
+            ..Self::default()
+        }
+    }
+
     fn of_limits(plan: &Plan, outcome: &Outcome, age: Millis) -> Self {
         let now = outcome.now;
         let enforced = || plan.with(outcome).filter(|(charge, _)| !charge.shadow);

@@ -2,13 +2,15 @@
 
 use std::fmt::{self, Write};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::time::SECOND;
 use crate::{Algorithm, Decision, Quota, Verdict};
 
 /// The media type of a refusal's body.
 pub const PROBLEM_JSON: &str = "application/problem+json";
+
+const PROBLEM_TYPES: &str = "https://iana.org/assignments/http-problem-types#";
 
 /// Which families of quota headers are sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -160,21 +162,25 @@ impl<'a> Problem<'a> {
         Some(Self { status, detail, title, kind, decision })
     }
 
-    /// The body.
-    pub fn to_json(&self) -> Value {
-        let kind = match self.kind {
-            Some(kind) => format!("https://iana.org/assignments/http-problem-types#{kind}"),
-            None => "about:blank".into(),
-        };
-        let mut body = json!({
-            "type": kind, "title": self.title, "status": self.status, "detail": self.detail,
-        });
+    /// The body, as JSON, with any `more` members. A flood pays for this, so it builds no tree.
+    pub fn body(&self, more: &[(&str, &Value)]) -> String {
+        let (mut body, mut digits) = (String::with_capacity(256), itoa::Buffer::new());
+        let kind = self.kind.map_or(["about:blank", ""], |kind| [PROBLEM_TYPES, kind]);
+        body.extend([r#"{"type":""#, kind[0], kind[1], r#"","title":""#, self.title]);
+        body.extend([
+            r#"","status":"#,
+            digits.format(self.status),
+            r#","detail":""#,
+            self.detail,
+            "\"",
+        ]);
         if let Some(quota) = &self.decision.quota {
-            body["violated-policies"] = json!([quota.rule()]);
+            body.extend([r#","violated-policies":["#, &Value::from(quota.rule()).to_string(), "]"]);
         }
         if let Some(seconds) = self.decision.retry_after_seconds() {
-            body["retry_after"] = seconds.into();
+            body.extend([r#","retry_after":"#, digits.format(seconds)]);
         }
-        body
+        more.iter().for_each(|(name, value)| body.extend([",\"", name, "\":", &value.to_string()]));
+        body + "}"
     }
 }

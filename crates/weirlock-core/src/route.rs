@@ -99,10 +99,10 @@ impl Routes {
         if is_ambiguous(path) {
             let mut resolved = Vec::new();
             for segment in segments(path.trim_end_matches('\n')) {
-                match segment {
-                    "." => {}
+                match segment.split(';').next().unwrap_or(segment) {
+                    "" | "." => {}
                     ".." => drop(resolved.pop()),
-                    _ => resolved.push(segment),
+                    segment => resolved.push(segment),
                 }
             }
             self.collect(method, resolved.iter().copied(), found);
@@ -171,9 +171,12 @@ fn segments(path: &str) -> impl Iterator<Item = &str> + Clone {
     path.split('/').filter(|segment| !segment.is_empty())
 }
 
-/// A final newline counts because `$` in a router's regular expression ignores one.
+/// A final newline counts because `$` in a router's regular expression ignores one, and a
+/// semicolon because servlet containers drop what follows it.
 fn is_ambiguous(path: &str) -> bool {
-    path.ends_with('\n') || path.contains("/.") && segments(path).any(|s| matches!(s, "." | ".."))
+    path.ends_with('\n')
+        || path.contains(';')
+        || path.contains("/.") && segments(path).any(|s| matches!(s, "." | ".."))
 }
 
 #[cfg(test)]

@@ -256,6 +256,12 @@ impl Rule {
         Ok(Self { max_wait, ..self })
     }
 
+    /// Its counter, if it has one limit for everyone.
+    pub fn only_counter(&self) -> Option<&Arc<Counter>> {
+        let [(_, counters)] = &self.limits.0[..] else { return None };
+        counters.first().filter(|_| counters.len() == 1)
+    }
+
     /// Whether every request needs a pass.
     pub fn challenges(&self) -> bool {
         self.challenges

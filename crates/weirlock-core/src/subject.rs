@@ -84,9 +84,11 @@ impl Subject {
     /// An id that is long or holds unusual characters keeps its start and gains a digest. No
     /// plain id holds `#`, so the two kinds can't collide.
     fn named(kind: &str, id: &str) -> Self {
-        let plain = id.find(|c| !is_plain(c)).unwrap_or(id.len());
+        let plain = id.bytes().position(|byte| !is_plain(byte.into())).unwrap_or(id.len());
         if plain == id.len() && (1..=LONGEST_ID).contains(&plain) {
-            return Self::format(format_args!("{kind}:{id}"));
+            let mut text = ArrayString::new();
+            [kind, ":", id].into_iter().for_each(|part| text.push_str(part));
+            return Self(text);
         }
         let start = &id[..plain.min(LONGEST_ID - DIGEST_DIGITS - 1)];
         Self::format(format_args!("{kind}:{start}#{:032x}", digest(id.as_bytes())))
@@ -95,12 +97,21 @@ impl Subject {
     /// The subject that a program means by `text`, whatever that is: no two texts that name
     /// different things share one.
     pub fn of(text: &str, ipv6_prefix: u8) -> Self {
-        match text.split_once(':') {
-            Some(("user", id)) => Self::user(id),
-            Some(("key", digits)) if is_digest(digits) => Self::format(format_args!("{text}")),
-            Some(("key", secret)) => Self::key(secret.as_bytes()),
-            _ => Self::parse_address(text.strip_prefix("ip:").unwrap_or(text), ipv6_prefix)
-                .unwrap_or_else(|_| Self::named("id", text)),
+        if let Some(id) = text.strip_prefix("user:") {
+            return Self::user(id);
+        }
+        match text.strip_prefix("key:") {
+            Some(digits) if is_digest(digits) => Self::format(format_args!("{text}")),
+            Some(secret) => Self::key(secret.as_bytes()),
+            None => {
+                let address = text.strip_prefix("ip:").unwrap_or(text);
+                // Most other texts are spared the making of an error.
+                let could_be = |c: char| c.is_ascii_hexdigit() || matches!(c, '.' | ':' | '/');
+                let address = Some(address)
+                    .filter(|a| a.contains(['.', ':']) && a.trim().chars().all(could_be));
+                let address = address.and_then(|text| Self::parse_address(text, ipv6_prefix).ok());
+                address.unwrap_or_else(|| Self::named("id", text))
+            }
         }
     }
 
@@ -176,7 +187,7 @@ impl fmt::Debug for Subject {
 }
 
 fn is_plain(c: char) -> bool {
-    c.is_ascii_alphanumeric() || "-_.@+=/|:".contains(c)
+    c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.' | '@' | '+' | '=' | '/' | '|' | ':')
 }
 
 /// Soft hyphens, zero-width characters and marks of direction.

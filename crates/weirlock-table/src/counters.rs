@@ -32,8 +32,8 @@ impl Counters<'_> {
         }
     }
 
-    /// Makes a charge that fits beside `usage`.
-    pub(crate) fn charge(&self, home: Home, charge: &Charge, usage: Usage, now: Millis) {
+    /// Makes a charge that fits beside `usage`, and returns the usage that this leaves.
+    pub(crate) fn charge(&self, home: Home, charge: &Charge, usage: Usage, now: Millis) -> Usage {
         let (key, limit) = (fingerprint(home.hash, charge.counter.id), &charge.counter.limit);
         let cost = charge.taken(usage, now);
         let charged = limit.charge(usage, now, cost);
@@ -44,6 +44,7 @@ impl Counters<'_> {
             }
             _ => self.store(key, charged, requests, now),
         }
+        charged
     }
 
     /// Gives back what is left of a charge that was made `at` a moment.

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use smallvec::SmallVec;
 use weirlock_core::ban::Refusal;
 use weirlock_core::time::Millis;
-use weirlock_core::{Outcome, Plan, Subject, Watch};
+use weirlock_core::{Charge, Outcome, Plan, Subject, Usage, Watch};
 
 use crate::area::fingerprint;
 use crate::layout::EVICTIONS;
@@ -24,7 +24,7 @@ impl<'a> Locked<'a> {
         let mut wanted = 0_u32;
         for subject in plan.subjects() {
             if locked.homes.iter().all(|(known, _)| known != subject) {
-                let home = table.home(*subject);
+                let home = table.home(subject);
                 wanted |= 1 << home.stripe;
                 locked.homes.push((*subject, home));
             }
@@ -78,9 +78,20 @@ impl Table {
         Ok(outcome)
     }
 
+    /// Makes `charge` if it fits, and returns the usage that this leaves. It is [`Self::decide`]
+    /// for the simplest of plans, at a fraction of the cost.
+    #[inline]
+    pub fn admit(&self, charge: &Charge, now: Millis) -> Option<Usage> {
+        let home = self.home(&charge.subject);
+        let stripe = self.lock(home.stripe).ok()?;
+        let counters = self.counters(&stripe);
+        let usage = counters.read(home, charge, now);
+        charge.fits(usage, now).then(|| counters.charge(home, charge, usage, now))
+    }
+
     /// Forgets `subject`'s usage of the `counters` with these ids.
     pub fn forget(&self, subject: Subject, counters: &[u64]) -> Result<(), Error> {
-        let home = self.home(subject);
+        let home = self.home(&subject);
         let stripe = self.lock(home.stripe)?;
         counters.iter().for_each(|&id| self.counters(&stripe).remove(fingerprint(home.hash, id)));
         Ok(())

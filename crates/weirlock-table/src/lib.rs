@@ -18,6 +18,7 @@ mod lock;
 mod log;
 mod memory;
 mod notes;
+mod process;
 mod profiles;
 mod records;
 mod series;
@@ -35,6 +36,7 @@ pub use crate::lock::Locking;
 use crate::lock::Locks;
 use crate::memory::Memory;
 pub use crate::notes::Note;
+pub use crate::process::process_id;
 use crate::stripe::Stripe;
 
 /// Why a table can't be opened or used.
@@ -134,7 +136,7 @@ impl Table {
         Ok(())
     }
 
-    fn home(&self, subject: Subject) -> Home {
+    fn home(&self, subject: &Subject) -> Home {
         let hash = self.hasher.hash(subject.as_str().as_bytes());
         Home { stripe: hash.h1 as usize % STRIPES, hash: hash.h2 }
     }

@@ -13,7 +13,13 @@ pub(crate) struct Memory(MmapRaw);
 impl Memory {
     /// Zeroed memory. A forked child gets a copy of its own.
     pub(crate) fn private(size: usize) -> io::Result<Self> {
-        Ok(Self(MmapOptions::new().len(size).map_anon()?.into()))
+        let memory = MmapOptions::new().len(size).map_anon()?;
+        // In a large table, finding a slot's page costs as much as reading it.
+        #[cfg(target_os = "linux")]
+        if size > 32 << 20 {
+            let _ = memory.advise(memmap2::Advice::HugePage);
+        }
+        Ok(Self(memory.into()))
     }
 
     /// The first `size` bytes of `file`, which must be at least that long.

@@ -20,7 +20,7 @@ pub struct Note {
 impl Table {
     /// The note on `subject`'s counter with this `id`, unless it has lapsed.
     pub fn note(&self, subject: Subject, id: u64, now: Millis) -> Result<Option<Note>, Error> {
-        let home = self.home(subject);
+        let home = self.home(&subject);
         let stripe = self.lock(home.stripe)?;
         let payload = self.counters(&stripe).get(fingerprint(home.hash, NOTE + id));
         let note = payload.map(|[first, value, ..]| Note { value, until: first & LOW_48 });
@@ -35,7 +35,7 @@ impl Table {
         note: Option<Note>,
         now: Millis,
     ) -> Result<(), Error> {
-        let home = self.home(subject);
+        let home = self.home(&subject);
         let (stripe, key) = (self.lock(home.stripe)?, fingerprint(home.hash, NOTE + id));
         match note {
             Some(Note { value, until }) => {

@@ -61,7 +61,7 @@ impl Counters<'_> {
 impl Table {
     /// Forgets `subject`'s risk.
     pub fn forget_risk(&self, subject: Subject) -> Result<(), Error> {
-        let home = self.home(subject);
+        let home = self.home(&subject);
         let stripe = self.lock(home.stripe)?;
         (0..SLOTS).for_each(|slot| self.counters(&stripe).remove(key(home, slot)));
         Ok(())

@@ -49,7 +49,7 @@ impl Table {
         (old, new): (&Record, &Record),
         now: Millis,
     ) {
-        let key = |part| fingerprint(self.home(subject).hash, part);
+        let key = |part| fingerprint(self.home(&subject).hash, part);
         let Record { wait, strikes, ban } = *new;
         if ban != old.ban {
             let mut payload = [0; BAN_WORDS];
@@ -70,7 +70,7 @@ impl Table {
 
     /// What is known of `subject`'s conduct.
     pub fn record(&self, subject: Subject) -> Result<Record, Error> {
-        let home = self.home(subject);
+        let home = self.home(&subject);
         Ok(self.read_record(&self.lock(home.stripe)?, home))
     }
 
@@ -81,7 +81,7 @@ impl Table {
         record: Record,
         now: Millis,
     ) -> Result<Record, Error> {
-        let home = self.home(subject);
+        let home = self.home(&subject);
         let stripe = self.lock(home.stripe)?;
         let old = self.read_record(&stripe, home);
         self.write_record(&stripe, subject, (&old, &record), now);

@@ -58,20 +58,30 @@ fn parse(line: &str) -> Option<Counter> {
 ///
 /// Limits that share a word displace each other, which is why a miss is checked against a slower,
 /// exact memory.
-pub(crate) struct Noted([AtomicU64; 256]);
+pub(crate) struct Noted([AtomicU64; 4096]);
 
 impl Noted {
     pub(crate) fn new() -> Self {
         Self(std::array::from_fn(|_| AtomicU64::new(0)))
     }
 
-    /// Whether `counter` may not have been seen in the last second. From now on it has.
+    /// Whether `counter` has surely been seen in this second.
+    pub(crate) fn has(&self, counter: &Counter, now: Millis) -> bool {
+        let (word, mark) = self.mark(counter, now);
+        word.load(Relaxed) == mark
+    }
+
+    /// Whether it may not have been. From now on it has.
     pub(crate) fn may_lack(&self, counter: &Counter, now: Millis) -> bool {
+        let (word, mark) = self.mark(counter, now);
+        word.load(Relaxed) != mark && word.swap(mark, Relaxed) != mark
+    }
+
+    fn mark(&self, counter: &Counter, now: Millis) -> (&AtomicU64, u64) {
         let key = counter.id
             ^ counter.limit.amount.rotate_left(3)
             ^ counter.limit.capacity.rotate_left(29);
-        let (word, mark) = (&self.0[key as u8 as usize], key.wrapping_add(now / SECOND));
-        word.load(Relaxed) != mark && word.swap(mark, Relaxed) != mark
+        (&self.0[key as usize % self.0.len()], key.wrapping_add(now / SECOND))
     }
 
     pub(crate) fn clear(&self) {

@@ -1,5 +1,6 @@
 //! Limits outside HTTP: jobs, outgoing calls, messages.
 
+use std::cell::RefCell;
 use std::future::IntoFuture;
 use std::hash::{BuildHasher, RandomState};
 use std::pin::Pin;
@@ -7,10 +8,10 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use weirlock_core::text::quoted;
-use weirlock_core::{MAX_AMOUNT, Rule, Subject, Visit};
+use weirlock_core::{Charge, MAX_AMOUNT, Mode, Rule, Subject, Visit};
 
 use crate::door::Progress;
-use crate::{Decision, Error, Shield};
+use crate::{Decision, Error, Shield, Verdict};
 
 /// A charge that is about to be made: see [`Shield::check`].
 #[derive(Debug, Clone, Copy)]
@@ -51,7 +52,9 @@ impl<'a> Check<'a> {
     /// Waits for the decision on this thread, for the store's deadline and `max_wait` at most.
     pub fn blocking(self) -> Result<Decision, Error> {
         let decision = self.shield.wait(self.begin()?);
-        std::thread::sleep(decision.delay);
+        if !decision.delay.is_zero() {
+            std::thread::sleep(decision.delay);
+        }
         Ok(decision)
     }
 
@@ -60,10 +63,46 @@ impl<'a> Check<'a> {
         if self.cost > MAX_AMOUNT {
             return Err(Error::Argument(format!("a cost is {MAX_AMOUNT} at most")));
         }
-        let (rule, policy) = (self.rule()?, self.shield.0.source.refreshed(&self.shield.0.host));
+        // A program most often checks one limit many times in a row.
+        thread_local! {
+            static LAST: RefCell<Option<(String, Duration, Arc<Rule>)>> = const { RefCell::new(None) };
+        }
+        let admitted = LAST.with_borrow(|last| {
+            let (limit, max_wait, rule) = last.as_ref()?;
+            let is_same =
+                (&**limit, *max_wait, rule.name()) == (self.limit, self.max_wait, self.name);
+            is_same.then(|| self.shortcut(rule))?
+        });
+        if let Some(decision) = admitted {
+            return Ok(Progress::Decided(decision));
+        }
+        let rule = self.rule()?;
+        if self.shield.0.redis.is_none() {
+            LAST.set(Some((self.limit.into(), self.max_wait, Arc::clone(&rule))));
+        }
+        let policy = self.shield.0.source.refreshed(&self.shield.0.host);
         let subject = Subject::of(self.subject, policy.ipv6_prefix);
         let mut visit = Visit::outside_http(policy, subject, self.cost).into();
         Ok(self.shield.begin(&mut visit, None, [&*rule].into_iter()))
+    }
+
+    /// The decision, if the check is admitted by a table and nothing else has a say in it. It
+    /// raises no event, so no listener runs, and the first check in each second goes the long way.
+    #[inline]
+    fn shortcut(self, rule: &Rule) -> Option<Decision> {
+        let (engine, counter) = (&*self.shield.0, rule.only_counter()?);
+        let (host, policy) = (&engine.host, engine.source.peek());
+        let is_plain = engine.redis.is_none()
+            && (self.cost > 0 && self.max_wait.is_zero())
+            && (policy.ban.is_none() && policy.mode == Mode::Enforce)
+            && (host.table.document_version() == 0 && host.is_healthy() && !self.shield.is_off());
+        let now =
+            is_plain.then(|| host.clock.now()).filter(|&now| engine.noted.has(counter, now))?;
+        let charge = Charge::new(Subject::of(self.subject, policy.ipv6_prefix), counter, self.cost);
+        let usage = host.table.admit(&charge, now)?;
+        host.metrics().decision(counter, Verdict::Allow, false);
+        host.metrics().verdict(Verdict::Allow, false);
+        Some(Decision::admitted(charge, usage, now))
     }
 
     fn rule(self) -> Result<Arc<Rule>, Error> {

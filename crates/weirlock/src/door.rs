@@ -128,7 +128,7 @@ impl Shield {
         let (step, now) =
             self.with_context(|context| (visit.core.plan(caller, rules, context), context.now));
         if session.is_none() {
-            self.0.host.keep_posting(now);
+            self.0.host.keep_posting();
         }
         let (shadow_verdict, tab) = (visit.core.take_shadow_verdict(), visit.tab_for(&step, self));
         match step {
@@ -178,7 +178,7 @@ impl Shield {
         match self.0.redis {
             Some(_) => Progress::Pending(Query::default()),
             None => {
-                self.0.host.start_posting(self.0.host.clock.now());
+                self.0.host.keep_posting();
                 Progress::Decided(Decision::default())
             }
         }

@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, Guard};
 use weirlock_core::Policy;
 use weirlock_core::policy::{File, MAX_FILE_SIZE, PolicyError, Setting, Value};
 use weirlock_core::time::{Millis, SECOND};
@@ -71,6 +71,11 @@ impl Source {
     /// The policy in force, without a look at the file.
     pub(crate) fn current(&self) -> Arc<Policy> {
         self.policy.load_full()
+    }
+
+    /// The same, for a moment.
+    pub(crate) fn peek(&self) -> Guard<Arc<Policy>> {
+        self.policy.load()
     }
 
     pub(crate) fn refreshed(&self, host: &Host) -> Arc<Policy> {

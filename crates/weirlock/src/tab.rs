@@ -50,7 +50,7 @@ fn is_lease(charge: &Charge) -> bool {
 
 impl Tab {
     pub(crate) fn new(shield: &Shield) -> Arc<Self> {
-        let process = std::process::id();
+        let process = weirlock_table::process_id();
         Arc::new(Self { shield: shield.clone(), process, state: Mutex::default() })
     }
 
@@ -141,7 +141,7 @@ impl Tab {
 
 impl Drop for Tab {
     fn drop(&mut self) {
-        if self.process == std::process::id() {
+        if self.process == weirlock_table::process_id() {
             self.close();
         }
     }
@@ -154,7 +154,7 @@ pub(crate) struct Keeper(ArcSwapOption<(u32, Sender<Weak<Tab>>)>);
 
 impl Keeper {
     fn keep(&self, tab: Weak<Tab>) {
-        let (known, process) = (self.0.load_full(), std::process::id());
+        let (known, process) = (self.0.load_full(), weirlock_table::process_id());
         if let Some((_, tabs)) = known.as_deref().filter(|&&(owner, _)| owner == process) {
             return drop(tabs.send(tab));
         }

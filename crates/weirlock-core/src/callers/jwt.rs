@@ -56,15 +56,17 @@ impl Jwt {
     ) -> Result<Self, Mistake> {
         let text = decode(file);
         let text = text.trim();
+        let secret =
+            if text.contains(char::REPLACEMENT_CHARACTER) { file } else { text.as_bytes() };
         let is_hmac = |algorithm: &Algorithm| algorithm.family() == AlgorithmFamily::Hmac;
-        let mut keys = if text.starts_with('{') {
+        let mut keys = if secret.len() == text.len() && text.starts_with('{') {
             from_jwks(text)?
         } else if text.contains("PRIVATE KEY-----") {
             return Err(Mistake::new("this is a private key: give the public one"));
         } else if text.contains("-----BEGIN") {
             from_pem(text)
-        } else if algorithms.iter().all(is_hmac) && text.len() >= SHORTEST_SECRET {
-            DecodingKey::from_secret(text.as_bytes()).map(|key| (None, key)).into_iter().collect()
+        } else if algorithms.iter().all(is_hmac) && secret.len() >= SHORTEST_SECRET {
+            DecodingKey::from_secret(secret).map(|key| (None, key)).into_iter().collect()
         } else {
             return Err(Mistake::new(format!(
                 "give a JWK set, PEM public keys or, for HMAC alone, a secret of {SHORTEST_SECRET} bytes or more"

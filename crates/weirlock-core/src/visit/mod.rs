@@ -33,6 +33,11 @@ pub trait Request {
     fn records(&self, _name: &str) -> bool {
         true
     }
+    /// If the path had an encoded slash, the path with that left as it was. Some routers take it
+    /// for a part of its segment.
+    fn path_with_encoded_slashes(&self) -> Option<&str> {
+        None
+    }
     /// The path within the app: without the root path, if it starts with that.
     fn inner_path(&self) -> &str {
         let inner = self.path().strip_prefix(self.root_path());
@@ -126,7 +131,9 @@ impl Visit {
             Standing::Gate { is_submission: method == "POST" }
         } else if address.is_some_and(|address| policy.allow.contains(address)) {
             Standing::Allowed
-        } else if policy.exempt.match_plainly(method, path) {
+        } else if policy.exempt.match_plainly(method, path)
+            && request.path_with_encoded_slashes().is_none()
+        {
             Standing::Exempt
         } else if is_preflight(request) {
             Standing::Preflight
@@ -134,6 +141,9 @@ impl Visit {
             policy.routes.match_any_reading(method, path, &mut visit.matches);
             if path.len() != full_path.len() {
                 policy.routes.match_any_reading(method, full_path, &mut visit.matches);
+            }
+            if let Some(path) = request.path_with_encoded_slashes() {
+                policy.routes.match_any_reading(method, path, &mut visit.matches);
             }
             visit.sighting = policy.bots.as_ref().map(|bots| bots.sight(request, path, address));
             Standing::Ordinary

@@ -15,7 +15,8 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Method, Request, Response, StatusCode, Version};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
+use http_body::Body;
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
@@ -98,6 +99,10 @@ impl Inner {
             .then(|| (parts.extensions.remove::<OnUpgrade>(), parts.extensions.remove::<Visit>()));
         (parts.uri, parts.version) = (target, Version::HTTP_11);
 
+        // Unless it is told, hyper takes a GET of unknown length to have no body.
+        if body.size_hint().exact().is_none() {
+            parts.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
         let (body, progress) = Upload::new(body);
         let mut exchange = pin!(self.client.request(Request::from_parts(parts, body)));
         // An upload may take as long as it likes, as long as it moves.

@@ -77,7 +77,7 @@ impl Upstream {
             HttpsConnectorBuilder::new().with_tls_config(config.with_no_client_auth())
         };
         let mut client = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
-        client.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIME);
+        client.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIME).http1_writev(false);
         Ok(client.build(tls.https_or_http().enable_http1().wrap_connector(tcp)))
     }
 }

@@ -55,7 +55,8 @@ pub(super) async fn serve(
     });
 
     let mut builder = Builder::new(TokioExecutor::new());
-    builder.http1().max_buf_size(LONGEST_HEAD).header_read_timeout(None);
+    // One copy costs less than a vectored write does, for the small messages that most are.
+    builder.http1().writev(false).max_buf_size(LONGEST_HEAD).header_read_timeout(None);
     builder.http2().max_header_list_size(LONGEST_HEAD as u32).max_concurrent_streams(MOST_STREAMS);
     let stream = TokioIo::new(Metered::new(stream, &meter));
     let mut connection = pin!(builder.serve_connection_with_upgrades(stream, service));

@@ -16,7 +16,7 @@ mod work;
 
 use serde_json::{Value, json};
 use weirlock_core::challenge::GATE;
-use weirlock_core::response::Problem;
+use weirlock_core::response::{PROBLEM_JSON, Problem};
 use weirlock_core::{Policy, Request};
 
 pub(crate) use self::pass::shown_by;
@@ -47,7 +47,7 @@ impl Shield {
     ) -> Option<Reply> {
         let problem = Problem::of(decision)?;
         if decision.verdict != Verdict::Challenge {
-            return Some(Reply::of_problem(problem.status, &problem.to_json()));
+            return Some(Reply::new(problem.status, PROBLEM_JSON, problem.body(&[])));
         }
         let policy = visit.policy();
         let (kind, task) = match &policy.challenges.captcha {
@@ -59,14 +59,12 @@ impl Shield {
             }
         };
         let gate = gate_path(request);
-        let mut body = problem.to_json();
-        body[kind] = task;
-        body["submit"] = format!("{gate}pass").into();
-        if !is_navigation(request) {
-            return Some(Reply::of_problem(problem.status, &body));
-        }
-        body["method"] = request.method().into();
-        Some(page::render(&policy.challenges, &body, &gate))
+        let (submit, method) = (format!("{gate}pass").into(), request.method().into());
+        let members = [(kind, &task), ("submit", &submit), ("method", &method)];
+        Some(match is_navigation(request) {
+            true => page::render(&policy.challenges, &problem.body(&members), &gate),
+            false => Reply::new(problem.status, PROBLEM_JSON, problem.body(&members[..2])),
+        })
     }
 
     /// Serves a request that is for the gate, and that the decision allows.

@@ -2,7 +2,6 @@
 //!
 //! Once it has a pass it reloads. So there is no return address, and none can lead elsewhere.
 
-use serde_json::Value;
 use weirlock_core::challenge::{Challenges, PLACEHOLDER};
 
 use super::Reply;
@@ -10,11 +9,11 @@ use super::secrets::random;
 
 const TEMPLATE: &str = include_str!("web/page.html");
 
-/// The page, with `data` for its script. `gate` is a path that needs no escaping.
-pub(super) fn render(challenges: &Challenges, data: &Value, gate: &str) -> Reply {
+/// The page, with the JSON `data` for its script. `gate` is a path that needs no escaping.
+pub(super) fn render(challenges: &Challenges, data: &str, gate: &str) -> Reply {
     let nonce = format!("{:032x}", random());
     // In JSON, `<` can only be inside a string, where this spelling can't end the element.
-    let data = data.to_string().replace('<', r"\u003c");
+    let data = data.replace('<', r"\u003c");
     let scripts = format!(
         r#"<script type="application/json" id="weirlock-data">{data}</script><script nonce="{nonce}" src="{gate}page.js"></script>"#
     );

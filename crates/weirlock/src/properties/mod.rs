@@ -194,8 +194,8 @@ fn agree_with_the_model(rig: &str, subjects: usize, cases: u32) {
             for (tick, sketches) in &steps {
                 now = moved(now, tick, &counters);
                 // The first comes several times in a row, as a hot key does.
- let repeats = std::iter::repeat_n(&sketches[0], sketches.len() % 3 * 3);
-let plans = repeats.chain(sketches).map(|sketch| plan(&counters, sketch, subjects));
+                let repeats = std::iter::repeat_n(&sketches[0], sketches.len() % 3 * 3);
+                let plans = repeats.chain(sketches).map(|sketch| plan(&counters, sketch, subjects));
                 let plans: Vec<_> = plans.filter(|plan| !plan.is_empty()).collect();
                 for (plan, outcome) in plans.iter().zip(stores.decide(&plans, now)?) {
                     prop_assert_eq!(

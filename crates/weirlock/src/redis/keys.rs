@@ -81,7 +81,9 @@ impl Keys {
 
     pub(super) fn write(&self, key: &mut Vec<u8>, subject: &Subject, part: Part) {
         self.write_tag(key, Tag::of(subject));
-        if let (Part::Counter(id), Some(Ok(address))) = (part, subject.as_str().strip_prefix("ip:").map(str::parse::<Ipv4Addr>)) {
+        if let (Part::Counter(id), Some(Ok(address))) =
+            (part, subject.as_str().strip_prefix("ip:").map(str::parse::<Ipv4Addr>))
+        {
             key.pop();
             put_base64(key, &address.octets());
             return put_base64(key, &id.to_be_bytes()[2..]);

@@ -69,8 +69,14 @@ impl Mirror {
             }
             tried.store(true, Relaxed);
             match self.poster.post(&self.host, &mut self.admin) {
-                Err(fault) if fault.cause == Cause::Permission && started.elapsed() > 2 * POLL && self.host.is_healthy() => {
-                    self.host.events.warn_once(format!("the dashboard gets no statistics: {fault}"));
+                Err(fault)
+                    if fault.cause == Cause::Permission
+                        && started.elapsed() > 2 * POLL
+                        && self.host.is_healthy() =>
+                {
+                    self.host
+                        .events
+                        .warn_once(format!("the dashboard gets no statistics: {fault}"));
                 }
                 _ => {}
             }

@@ -86,5 +86,5 @@ impl Drop for Redis {
 }
 
 fn is_own(session: &Session) -> bool {
-    session.process == std::process::id()
+    session.process == weirlock_table::process_id()
 }

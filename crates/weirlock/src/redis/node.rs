@@ -280,7 +280,12 @@ impl Node {
 }
 
 /// The commands, and for each script among them its reply's index and which calls are repeated.
-fn encode(calls: &[Call], with_source: bool, sent_variants: &Cell<u64>, router: &Router) -> (Pipeline, Vec<(usize, Vec<bool>)>) {
+fn encode(
+    calls: &[Call],
+    with_source: bool,
+    sent_variants: &Cell<u64>,
+    router: &Router,
+) -> (Pipeline, Vec<(usize, Vec<bool>)>) {
     let (mut pipeline, mut scripts) = (Pipeline::new(), Vec::new());
     for calls in calls.chunk_by(|a, b| (a.tag, a.asking) == (b.tag, b.asking)) {
         if calls[0].asking {

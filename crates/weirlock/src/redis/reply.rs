@@ -22,7 +22,9 @@ pub(super) struct Reply<'a> {
 impl<'a> Reply<'a> {
     pub(super) fn new(value: &'a Value) -> Result<Self, Fault> {
         match value.as_sequence() {
-            Some([Value::Int(now), items @ ..]) => Ok(Self { now: *now as Millis, items: items.iter(), of_repeat: None }),
+            Some([Value::Int(now), items @ ..]) => {
+                Ok(Self { now: *now as Millis, items: items.iter(), of_repeat: None })
+            }
             _ => Err(unreadable()),
         }
     }
@@ -33,7 +35,9 @@ impl<'a> Reply<'a> {
         if is_repeated {
             let mut next = outcome.clone();
             if plan.obstacle(&outcome, false).is_none() {
-                let usages = plan.with(&outcome).map(|(c, usage)| c.counter.limit.charge(usage, self.now, c.cost));
+                let usages = plan
+                    .with(&outcome)
+                    .map(|(c, usage)| c.counter.limit.charge(usage, self.now, c.cost));
                 next.usages = usages.collect();
             }
             self.of_repeat = Some(next);
@@ -76,7 +80,8 @@ fn bytes(value: &Value) -> Option<&[u8]> {
 fn numbers<const N: usize>(mut bytes: &[u8], widths: [usize; N]) -> Option<[u64; N]> {
     let mut numbers = [0; N];
     for (number, width) in numbers.iter_mut().zip(widths) {
-        *number = bytes.split_off(..width)?.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte));
+        *number =
+            bytes.split_off(..width)?.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte));
     }
     bytes.is_empty().then_some(numbers)
 }
@@ -110,8 +115,19 @@ fn decode_usage(bytes: &[u8], limit: &Limit) -> Option<Usage> {
 
 /// Reads the value that `strikes.lua` writes.
 pub(super) fn decode_record(bytes: &[u8]) -> Option<Record> {
-    let [waits_for, since, waits_until, refusals, count, last, lapse, number, counter, until, forget_at] =
-        numbers(bytes, [6, 6, 6, 2, 2, 6, 6, 2, 6, 6, 6])?;
+    let [
+        waits_for,
+        since,
+        waits_until,
+        refusals,
+        count,
+        last,
+        lapse,
+        number,
+        counter,
+        until,
+        forget_at,
+    ] = numbers(bytes, [6, 6, 6, 2, 2, 6, 6, 2, 6, 6, 6])?;
     Some(Record {
         wait: Wait { counter: waits_for, since, until: waits_until, refusals },
         strikes: Strikes { count, last, until: lapse },

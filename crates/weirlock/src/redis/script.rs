@@ -55,7 +55,8 @@ impl Variant {
         SCRIPTS[usize::from(self.0)].get_or_init(|| {
             let chosen = (0..).zip(OPTIONAL).filter(|(bit, _)| self.0 >> bit & 1 == 1);
             let middle: String = chosen.map(|(_, file)| file).collect();
-            let source = [include_str!("lua/prelude.lua"), &middle, include_str!("lua/decide.lua")].concat();
+            let source =
+                [include_str!("lua/prelude.lua"), &middle, include_str!("lua/decide.lua")].concat();
             let hash = Script::new(&source).get_hash().into();
             (source, hash)
         })
@@ -94,17 +95,27 @@ impl<'a> Batch<'a> {
         }) as u16
             + 1;
 
-        let has_its_subjects = self.last.replace(plan).is_some_and(|last| last.subjects().eq(plan.subjects()));
-        if let (Some([last, times, _]), Some(is_repeated)) = (self.plans.last_mut(), self.is_repeated.last_mut())
+        let has_its_subjects =
+            self.last.replace(plan).is_some_and(|last| last.subjects().eq(plan.subjects()));
+        if let (Some([last, times, _]), Some(is_repeated)) =
+            (self.plans.last_mut(), self.is_repeated.last_mut())
             && (*last == shape && has_its_subjects && action == Action::Decide && can_repeat(plan))
         {
             (*times, *is_repeated) = (*times + 1, true);
         } else {
             let novelty = plan.scoring.as_ref().and_then(|scoring| scoring.novelty);
-            self.plans.push([shape, 1, novelty.map_or(0, |Novelty(print)| u16::from_le_bytes(print))]);
+            self.plans.push([
+                shape,
+                1,
+                novelty.map_or(0, |Novelty(print)| u16::from_le_bytes(print)),
+            ]);
             self.keys.extend(plan.scoring.iter().map(|scoring| (&scoring.client, Part::Profile)));
-            self.keys.extend(plan.charges.iter().map(|c| (&c.subject, Part::Counter(c.counter.id))));
-            let watched = plan.watch.iter().flat_map(|watch| [&watch.client].into_iter().chain(&watch.address));
+            self.keys
+                .extend(plan.charges.iter().map(|c| (&c.subject, Part::Counter(c.counter.id))));
+            let watched = plan
+                .watch
+                .iter()
+                .flat_map(|watch| [&watch.client].into_iter().chain(&watch.address));
             self.keys.extend(watched.map(|subject| (subject, Part::Record)));
         }
         self.is_repeated.push(false);
@@ -135,13 +146,16 @@ impl<'a> Batch<'a> {
 /// Whether each repeat's outcome follows from the one before by arithmetic alone.
 fn can_repeat(plan: &Plan) -> bool {
     let is_plain = |charge: &Charge| {
-        charge.terms == Terms::Within(0) && !charge.shadow && charge.counter.limit.algorithm != Algorithm::SlidingLog
+        charge.terms == Terms::Within(0)
+            && !charge.shadow
+            && charge.counter.limit.algorithm != Algorithm::SlidingLog
     };
     plan.watch.is_none() && plan.scoring.is_none() && plan.charges.iter().all(is_plain)
 }
 
 fn have_one_shape(a: &Plan, b: &Plan) -> bool {
-    let charge = |c: &Charge| (c.counter.id, c.limit(), c.cost, c.terms, c.shadow, c.strikes, c.tightens);
+    let charge =
+        |c: &Charge| (c.counter.id, c.limit(), c.cost, c.terms, c.shadow, c.strikes, c.tightens);
     let watch = |w: Watch| (w.ladder, w.unreported, w.address.is_some());
     let scoring = |s: &Scoring| (s.mark, s.steps.clone(), s.tighten_at, s.challenge_at, s.shadow);
     a.charges.iter().map(charge).eq(b.charges.iter().map(charge))
@@ -151,7 +165,10 @@ fn have_one_shape(a: &Plan, b: &Plan) -> bool {
 
 /// An object of the `members` that say something. Lua reads the others as nil, where null is true.
 fn sparse<const N: usize>(members: [(&str, Value); N]) -> Value {
-    members.into_iter().filter(|(_, value)| !matches!(value, Value::Null | Value::Bool(false))).collect()
+    members
+        .into_iter()
+        .filter(|(_, value)| !matches!(value, Value::Null | Value::Bool(false)))
+        .collect()
 }
 
 fn shape(plan: &Plan, action: Action) -> Value {
@@ -169,7 +186,10 @@ fn shape(plan: &Plan, action: Action) -> Value {
             ("amount", limit.amount.into()),
             ("capacity", limit.capacity.into()),
             ("period", limit.period.millis.into()),
-            ("months", (limit.algorithm == Algorithm::FixedWindow).then_some(limit.period.months).into()),
+            (
+                "months",
+                (limit.algorithm == Algorithm::FixedWindow).then_some(limit.period.months).into(),
+            ),
             ("counter", plan.watch.map(|_| charge.counter.id).into()),
             ("cost", charge.cost.into()),
             ("time", time.into()),
@@ -208,9 +228,7 @@ fn scoring(scoring: &Scoring) -> Value {
 
 fn watch(Watch { ladder, unreported, address, .. }: Watch) -> Value {
     let Ladder { strikes, within, base, max, forget } = ladder;
-    let refusal = |Refusal { counter, since, at, until, count }| {
-        json!({ "counter": counter, "since": since, "at": at, "ends": until, "count": count })
-    };
+    let refusal = |Refusal { counter, since, at, until, count }| json!({ "counter": counter, "since": since, "at": at, "ends": until, "count": count });
     sparse([
         ("strikes", strikes.into()),
         ("within", within.into()),
@@ -228,7 +246,8 @@ pub(super) fn probe(keys: &Keys, tag: Tag) -> Cmd {
     let mut subjects = (0..).map(|number| Subject::of(&format!("probe-{number}"), 128));
     let subject = subjects.find(|subject| Tag::of(subject) == tag).expect("every tag has subjects");
     let limits = "10000/ms; 10000/ms sliding-log".parse::<Limits>();
-    let limits = limits.and_then(|limits| limits.resolve(Default::default())).expect("they are valid");
+    let limits =
+        limits.and_then(|limits| limits.resolve(Default::default())).expect("they are valid");
     let counters = Counter::list(&"probe".into(), "", &limits);
     let plan: Plan = counters.iter().map(|counter| Charge::new(subject, counter, 1)).collect();
     let mut batch = Batch::default();

@@ -81,7 +81,7 @@ impl Session {
             });
             runtime.shutdown_background();
         });
-        Self { denials, process: std::process::id(), warm, work, notes }
+        Self { denials, process: weirlock_table::process_id(), warm, work, notes }
     }
 
     pub(crate) fn is_warm(&self) -> bool {

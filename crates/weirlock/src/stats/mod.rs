@@ -35,9 +35,8 @@ const LONGEST_AGENT: usize = 160;
 pub(crate) struct Stats {
     clients: Mutex<Clients>,
     pub(crate) degraded_at: AtomicU64,
-    /// The process whose thread posts to a table, and when that was last checked.
+    /// The process whose thread posts to a table.
     poster: AtomicU32,
-    checked_at: AtomicU64,
 }
 
 struct Clients {
@@ -59,8 +58,8 @@ impl Default for Clients {
 
 impl Stats {
     pub(crate) fn new() -> Self {
-        let (degraded_at, poster, checked_at) = Default::default();
-        Self { clients: Mutex::default(), degraded_at, poster, checked_at }
+        let (degraded_at, poster) = Default::default();
+        Self { clients: Mutex::default(), degraded_at, poster }
     }
 }
 
@@ -85,20 +84,18 @@ impl Shield {
 }
 
 impl Host {
-    /// Sees to it that this process has a thread that posts to a table file. On Redis the mirror
-    /// posts. It looks only now and then, because asking for the process's id is a system call.
+    /// Sees to it that this process has a thread that posts to a table file. On Redis the mirror posts.
     #[inline]
-    pub(crate) fn keep_posting(self: &Arc<Self>, now: Millis) {
-        if now.abs_diff(self.stats.checked_at.load(Relaxed)) >= SECOND / 4 {
-            self.start_posting(now);
+    pub(crate) fn keep_posting(self: &Arc<Self>) {
+        if self.stats.poster.load(Relaxed) != weirlock_table::process_id() {
+            self.start_posting();
         }
     }
 
     #[cold]
-    pub(crate) fn start_posting(self: &Arc<Self>, now: Millis) {
-        self.stats.checked_at.store(now, Relaxed);
-        let process = std::process::id();
-        if self.table.path().is_none() || self.stats.poster.swap(process, Relaxed) == process {
+    fn start_posting(self: &Arc<Self>) {
+        let process = weirlock_table::process_id();
+        if self.stats.poster.swap(process, Relaxed) == process || self.table.path().is_none() {
             return;
         }
         let (host, mut poster) = (Arc::downgrade(self), Poster::default());
@@ -144,7 +141,8 @@ impl Poster {
         }
 
         let system = rustix::system::uname();
-        let name = format!("{} {}", std::process::id(), printable(system.nodename().to_bytes()));
+        let name =
+            format!("{} {}", weirlock_table::process_id(), printable(system.nodename().to_bytes()));
         let detail = host.stats.degraded_at.load(Relaxed).to_string();
         entries.push(Entry { list: List::Workers, name, number: now, detail });
         board.post(&Posting { now, counts: &self.unposted, entries })?;

@@ -9,6 +9,7 @@ use weirlock_core::{HeaderValue, Peer, Request};
 pub(super) struct Head<'a> {
     parts: &'a Parts,
     path: Cow<'a, str>,
+    with_encoded_slashes: Option<String>,
 }
 
 impl<'a> Head<'a> {
@@ -17,7 +18,17 @@ impl<'a> Head<'a> {
         // A nested router has cut its prefix off.
         #[cfg(feature = "axum")]
         let uri = parts.extensions.get().map_or(uri, |axum::extract::OriginalUri(uri)| uri);
-        Self { parts, path: percent_decode_str(uri.path()).decode_utf8_lossy() }
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy();
+        let (raw, path) = (uri.path(), decode(uri.path()));
+        let with_encoded_slashes = (matches!(path, Cow::Owned(_))
+            && (raw.contains("%2F") || raw.contains("%2f")))
+        .then(|| {
+            raw.split('/')
+                .map(|segment| decode(segment).replace('/', "%2F"))
+                .collect::<Vec<_>>()
+                .join("/")
+        });
+        Self { parts, path, with_encoded_slashes }
     }
 }
 
@@ -28,6 +39,10 @@ impl Request for Head<'_> {
 
     fn path(&self) -> &str {
         &self.path
+    }
+
+    fn path_with_encoded_slashes(&self) -> Option<&str> {
+        self.with_encoded_slashes.as_deref()
     }
 
     fn root_path(&self) -> &str {

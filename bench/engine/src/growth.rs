@@ -1,0 +1,70 @@
+//! How a request's cost grows with the policy, the clients and the bans.
+
+use std::net::Ipv4Addr;
+
+use serde_json::{Value, json};
+use weirlock::Shield;
+use weirlock_core::{HeaderValue, Peer, Request};
+
+use crate::{best_nanos, scattered};
+
+const REQUESTS: usize = 500_000;
+
+struct Get<'a>(&'a str, Ipv4Addr);
+
+impl Request for Get<'_> {
+    fn method(&self) -> &str {
+        "GET"
+    }
+
+    fn path(&self) -> &str {
+        self.0
+    }
+
+    fn root_path(&self) -> &str {
+        ""
+    }
+
+    fn peer(&self) -> Peer {
+        Peer::Address(self.1.into())
+    }
+
+    fn header(&self, _: &str) -> Option<HeaderValue> {
+        None
+    }
+}
+
+pub(crate) fn measure(of: &str, count: usize) -> Value {
+    let size = |what, usual| if of == what { count } else { usual };
+    let (rules, clients, bans) = (size("rules", 10), size("clients", 10_000), size("bans", 0));
+    let rule =
+        |n| format!("[[rule]]\nmatch = 'GET /area{n}/{{id}}'\nlimit = '1/minute burst 1000000'\n");
+    let policy = format!(
+        "table_size = '{}MB'\n{}",
+        16 + clients / 12_000,
+        (0..rules).map(rule).collect::<String>()
+    );
+    let shield = Shield::builder().store("memory://").policy(&policy).build().unwrap();
+    if bans > 0 {
+        let range = |n| format!("{}/30\n", Ipv4Addr::from_bits(0x6400_0000 + 8 * n as u32));
+        shield
+            .operator()
+            .ban_list((0..bans).map(range).collect::<String>().as_bytes(), None, "")
+            .unwrap();
+    }
+
+    let paths: Vec<_> = (0..rules).map(|number| format!("/area{number}/7")).collect();
+    let send = |client: usize| {
+        // Between the banned ranges, where a search goes deepest.
+        let request =
+            Get(&paths[client % rules], Ipv4Addr::from_bits(0x6400_0004 + 8 * client as u32));
+        let mut visit = shield.visit(&request);
+        assert!(shield.wait(shield.begin(&mut visit, None, [].into_iter())).is_allowed());
+    };
+    (0..clients).for_each(send);
+    let mut turns = 0..;
+    let nanos = best_nanos(REQUESTS, || {
+        turns.by_ref().take(REQUESTS).for_each(|turn| send(scattered(turn, clients)))
+    });
+    json!({ "nanos": nanos })
+}
