@@ -6,28 +6,32 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from http.client import HTTPConnection, HTTPResponse
 from pathlib import Path
+
+import traffic
 
 from weirlock import Shield
 
 HERE = Path(__file__).parent
 BURST = 40
+# Guessing keys gets an address barred, so these clients don't use the reader's.
+ADDRESS = "198.51.100.1"
 CLIENTS = {
     "anonymous": {},
-    "made-up key": {"X-API-Key": "a-guess"},
     "free": {"X-API-Key": "demo-free-key"},
     "paid": {"X-API-Key": "demo-paid-key"},
+    "made-up key": {"X-API-Key": "a-guess"},
 }
 
 
-def pick_port() -> int:
-    if "PORT" in os.environ:
-        return int(os.environ["PORT"])
+def pick_port(usual: int) -> int:
     with socket.socket() as probe:
-        if probe.connect_ex(("127.0.0.1", 8000)) != 0:
-            return 8000
+        if probe.connect_ex(("127.0.0.1", usual)) != 0:
+            return usual
     with socket.create_server(("127.0.0.1", 0)) as spare:
         return int(spare.getsockname()[1])
 
@@ -62,36 +66,47 @@ def burst(port: int, name: str, headers: dict[str, str]) -> None:
     print(f"  {name:<12} {bar}  {passed:>2} passed, {len(waits):>2} refused{advice}")
 
 
+@contextmanager
+def running(arguments: str) -> Iterator[subprocess.Popen[bytes]]:
+    with subprocess.Popen([sys.executable, "-m", *arguments.split()], cwd=HERE) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def show(port: int) -> None:
+    print(f"\nFour workers, one count. Each client sends {BURST} searches at once:\n")
+    for name, headers in CLIENTS.items():
+        burst(port, name, {"X-Forwarded-For": ADDRESS, **headers})
+    print(
+        "\nA made-up key gains nothing: it counts as its address, which is barred if it goes on.\n"
+        f"\nServing on http://127.0.0.1:{port} until Ctrl-C. Try:\n"
+        f"  curl -i http://127.0.0.1:{port}/search\n"
+        f"  http://127.0.0.1:{port}/signup in a browser, to see a challenge\n"
+        "  .venv/bin/weirlock why 127.0.0.1 --policy examples/weirlock.toml\n"
+        "\nOpen the dashboard, to watch a minute of mixed traffic:",
+        flush=True,
+    )
+
+
 def main() -> None:
     # Counts outlive a restart, so the last demo's are cleared.
     operator = Shield.from_file(HERE / "weirlock.toml").operator
-    for subject in ("127.0.0.1", "user:1", "user:2"):
+    for subject in ("127.0.0.1", ADDRESS, "user:1", "user:2", *traffic.TROUBLEMAKERS):
         operator.reset(subject)
-    for subject in {"127.0.0.1", *(ban.subject for ban in operator.bans())}:
-        operator.unban(subject)
+        if (standing := operator.why(subject)).risk or standing.ban_count:
+            operator.unban(subject)
 
-    port = pick_port()
-    serve = f"-m uvicorn api:app --port {port} --workers 4 --no-proxy-headers --log-level warning"
+    port = int(os.environ.get("PORT") or pick_port(8000))
+    serve = f"uvicorn api:app --port {port} --workers 4 --no-proxy-headers --log-level warning"
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with subprocess.Popen([sys.executable, *serve.split()], cwd=HERE) as server:
-        try:
-            wait_for(server, port)
-            print(f"\nFour workers, one count. Each client sends {BURST} searches at once:\n")
-            for name, headers in CLIENTS.items():
-                burst(port, name, headers)
-            print(
-                "\nA made-up key gains nothing: it counts as its address.\n"
-                f"\nServing on http://127.0.0.1:{port} until Ctrl-C. Try:\n"
-                f"  curl -i http://127.0.0.1:{port}/search\n"
-                f"  http://127.0.0.1:{port}/signup in a browser, to see a challenge\n"
-                "  .venv/bin/weirlock why 127.0.0.1 --policy examples/weirlock.toml",
-                flush=True,
-            )
+    with suppress(KeyboardInterrupt), running(serve) as server:
+        wait_for(server, port)
+        show(port)
+        with running(f"weirlock dashboard --listen {pick_port(8900)}"):
+            traffic.play(port)
             server.wait()
-        except KeyboardInterrupt:
-            pass
-        finally:
-            server.terminate()
 
 
 if __name__ == "__main__":

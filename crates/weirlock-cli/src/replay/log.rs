@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
@@ -16,6 +17,7 @@ use crate::report::Failure;
 
 const LONGEST_LINE: u64 = 128 << 10;
 const BUFFER: usize = 64 << 10;
+const BATCH: usize = 512;
 const MOST_SHOWN: usize = 5;
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 
@@ -27,7 +29,7 @@ pub(super) struct Logs {
 
 struct Log {
     name: String,
-    reader: Box<dyn BufRead>,
+    reader: Box<dyn BufRead + Send>,
     ending: u8,
     buffer: Vec<u8>,
     line: u64,
@@ -69,6 +71,24 @@ impl Logs {
         Ok(all)
     }
 
+    /// Hands the entries to `consume`, while another thread reads ahead.
+    pub(super) fn read_ahead<T>(
+        &mut self,
+        consume: impl FnOnce(&mut dyn Iterator<Item = Entry>) -> T,
+    ) -> T {
+        let (sender, batches) = mpsc::sync_channel(4);
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                let batches =
+                    std::iter::repeat_with(|| self.by_ref().take(BATCH).collect::<Vec<_>>());
+                batches
+                    .take_while(|batch| !batch.is_empty())
+                    .try_for_each(|batch| sender.send(batch))
+            });
+            consume(&mut batches.into_iter().flatten())
+        })
+    }
+
     /// The lines that were skipped, and why any log broke off.
     pub(super) fn finish(self) -> (Skipped, Vec<String>) {
         (self.skipped, self.logs.iter().filter_map(Log::trouble).collect())
@@ -89,7 +109,7 @@ impl Iterator for Logs {
 
 impl Log {
     fn open(path: &Path, name: String, progress: &ProgressBar) -> io::Result<Self> {
-        let source: Box<dyn Read> = if path == "-" {
+        let source: Box<dyn Read + Send> = if path == "-" {
             progress.set_style(
                 indicatif::ProgressStyle::with_template("{bytes}").expect("it is valid"),
             );
@@ -101,7 +121,7 @@ impl Log {
         };
         let mut raw = BufReader::with_capacity(BUFFER, progress.wrap_read(source));
         let is_zipped = raw.fill_buf()?.starts_with(&GZIP);
-        let plain: Box<dyn Read> =
+        let plain: Box<dyn Read + Send> =
             if is_zipped { Box::new(MultiGzDecoder::new(raw)) } else { Box::new(raw) };
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain);
         let mut text = BufReader::with_capacity(BUFFER, text);

@@ -51,20 +51,22 @@ pub(crate) fn run(paths: &[PathBuf], each: bool, target: &Target) -> Result<Repo
 
     let names: Vec<_> = paths.iter().map(|path| Value::from(path.display().to_string())).collect();
     let (mut summary, mut output) = (Summary::default(), BufWriter::new(io::stdout().lock()));
-    let mut timeline = Timeline::new(logs.by_ref(), |entry: &Entry, now| {
-        clock.set(Some(now));
-        replay(&shield, entry)
-    });
-    for replayed in timeline.by_ref() {
-        summary.add(&replayed);
-        let name = Some(&names[replayed.log]).filter(|_| names.len() > 1);
-        match each.then(|| print(&mut output, &replayed, name)) {
-            Some(Err(error)) if error.kind() == io::ErrorKind::BrokenPipe => break,
-            Some(Err(error)) => return Err(Failure::new(format!("can't write: {error}"))),
-            _ => {}
+    let late = logs.read_ahead(|entries| {
+        let mut timeline = Timeline::new(entries, |entry: &Entry, now| {
+            clock.set(Some(now));
+            replay(&shield, entry)
+        });
+        for replayed in timeline.by_ref() {
+            summary.add(&replayed);
+            let name = Some(&names[replayed.log]).filter(|_| names.len() > 1);
+            match each.then(|| print(&mut output, &replayed, name)) {
+                Some(Err(error)) if error.kind() == io::ErrorKind::BrokenPipe => break,
+                Some(Err(error)) => return Err(Failure::new(format!("can't write: {error}"))),
+                _ => {}
+            }
         }
-    }
-    let late = timeline.late();
+        Ok(timeline.late())
+    })?;
     drop(output);
     progress.finish_and_clear();
 

@@ -52,8 +52,8 @@ impl Shield {
     }
 
     pub(crate) fn count_login(&self, visit: &Visit, surge: &Surge, failed: bool, was_tried: bool) {
-        // A surge is the work of many. No one address may start it, nor keep it going by meeting
-        // challenges that it can't solve.
+        // A surge is the work of many. One address counts for only a few failures, and can't keep it
+        // going by meeting challenges that it can't solve.
         let (address, id) = (visit.address(), surge.counters[0].id);
         if failed {
             let (earlier, now) = (self.note(address, id), self.0.host.clock.now());

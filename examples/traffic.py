@@ -1,0 +1,102 @@
+"""A minute of mixed traffic for the example, so that each defence can be seen to act.
+
+The example trusts a proxy on loopback, so each client names its address as that proxy would.
+"""
+
+import json
+import random
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from http.client import HTTPConnection
+from threading import Event
+
+BROWSER = "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"
+PAGES = ["/products", "/products", "/products", "/search?q=gate"]
+PROBES = ["/admin", "/backup", "/config", "/.env", "/wp-login.php", "/.git/config", "/debug"]
+TROUBLEMAKERS = SPIKE, SCRAPER, SCANNER = "198.51.100.7", "198.51.100.66", "198.51.100.99"
+VERDICTS = {
+    "Rate limit exceeded": "throttled",
+    "Challenge required": "challenged",
+    "Client is banned": "banned",
+}
+
+
+@dataclass
+class Call:
+    address: str
+    path: str
+    agent: str = BROWSER
+    body: object = None
+
+
+def visitors() -> Iterator[Call]:
+    while True:
+        yield Call(f"192.0.2.{random.randrange(1, 200)}", random.choice(PAGES))
+
+
+def spike() -> Iterator[Call]:
+    while True:
+        yield Call(SPIKE, "/search?q=weir", "shop-app/2.1")
+
+
+def scraper() -> Iterator[Call]:
+    while True:
+        yield Call(SCRAPER, "/products", "python-requests/2.32")
+
+
+def scanner() -> Iterator[Call]:
+    while True:
+        yield from (Call(SCANNER, path, "Go-http-client/1.1") for path in PROBES)
+
+
+def login_attack() -> Iterator[Call]:
+    while True:
+        guess = {"username": f"user{random.randrange(10_000)}", "password": "123456"}
+        yield Call(f"203.0.113.{random.randrange(1, 250)}", "/login", body=guess)
+
+
+# Who, from which second, for how many, and how many requests a second.
+CAST: list[tuple[str, Callable[[], Iterator[Call]], int, int, int]] = [
+    ("a spike", spike, 4, 1, 40),
+    ("a scanner", scanner, 8, 15, 2),
+    ("a scraper", scraper, 5, 40, 25),
+    ("a login attack", login_attack, 30, 20, 8),
+    ("ordinary visitors", visitors, 0, 60, 30),
+]
+
+
+def send(port: int, call: Call) -> str:
+    """What became of the request."""
+    headers = {"X-Forwarded-For": call.address, "User-Agent": call.agent, "Accept-Language": "en"}
+    method, body = ("POST", json.dumps(call.body)) if call.body else ("GET", None)
+    connection = HTTPConnection("127.0.0.1", port, timeout=30)
+    connection.request(method, call.path, body, {**headers, "Content-Type": "application/json"})
+    response = connection.getresponse()
+    content = response.read()
+    connection.close()
+    return VERDICTS[json.loads(content)["detail"]] if response.status == 429 else "let in"
+
+
+def play(port: int) -> None:
+    """Prints how each part fared, as it ends."""
+    stopped = Event()
+
+    def act(calls: Iterator[Call], start: int, seconds: int, rate: int) -> Counter[str]:
+        fates, began = Counter[str](), time.monotonic() + start
+        for number in range(seconds * rate):
+            if stopped.wait(began + number / rate - time.monotonic()):
+                break
+            fates[send(port, next(calls))] += 1
+        return fates
+
+    with ThreadPoolExecutor(len(CAST)) as pool:
+        try:
+            parts = {name: pool.submit(act, calls(), *timing) for name, calls, *timing in CAST}
+            for name, part in parts.items():
+                fates = ", ".join(f"{count} {fate}" for fate, count in part.result().items())
+                print(f"  {name:<18} {fates}", flush=True)
+        finally:
+            stopped.set()
