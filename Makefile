@@ -3,14 +3,18 @@ BIN := .venv/bin
 OLD_FASTAPI := .venv/old-fastapi
 export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 
-.PHONY: demo test lint build bench soak test-servers test-traefik
+.PHONY: demo test lint build build-tests bench soak test-servers test-traefik
 
 demo: .venv/demo.installed build
 	@$(BIN)/python examples/demo.py
 
-test: lint build $(OLD_FASTAPI)
+CARGO_TEST := cargo test --locked --workspace --exclude weirlock-python --exclude weirlock-bench
+
+# The release build ends on one core, so the tests are built beside it.
+test: lint $(OLD_FASTAPI)
 	@scripts/need redis-server nginx caddy chromium curl openssl
-	cargo test --locked --workspace --exclude weirlock-python --exclude weirlock-bench
+	@$(MAKE) --no-print-directory -j2 build build-tests
+	$(CARGO_TEST)
 	PYTHONPATH=$(OLD_FASTAPI) EXPECTED_FASTAPI=0.115 $(BIN)/pytest -q tests/door
 	$(BIN)/pytest -q
 
@@ -25,6 +29,9 @@ lint: .venv/test.installed
 
 build: .venv/demo.installed
 	VIRTUAL_ENV=$(CURDIR)/.venv $(BIN)/maturin develop --quiet --release --locked
+
+build-tests:
+	$(CARGO_TEST) --quiet --no-run
 
 bench: .venv/bench.installed build
 	@scripts/need redis-server nginx wrk

@@ -1,5 +1,5 @@
 
--- A client's risk profile: the twin of `risk.rs`, which gives the reasons.
+-- A client's risk profile: the twin of the `risk` module, which gives the reasons.
 
 local POINT, MAX_SCORE, MOST_SEEN_BYTES, HALVING_POINTS = 256, 100, 192, 10
 local MINUTE, HOUR = 60000, 3600000

@@ -1,0 +1,77 @@
+//! A client's risk, as a store keeps it.
+
+use arrayvec::ArrayVec;
+
+use super::{HALF_LIVES, Novelty, POINT, Risk, Scoring, When, number};
+use crate::time::{MINUTE, Millis};
+
+/// A record lasts this long even if it holds only what the client was seen to ask for.
+const SHORTEST_LIFE: Millis = 10 * MINUTE;
+const MOST_SEEN: usize = 96;
+
+/// All that a store keeps of a client's risk.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Profile {
+    /// The risk at `stamp`.
+    pub risk: Risk,
+    /// When the profile can go.
+    pub expires: Millis,
+    stamp: Millis,
+    /// What the client has asked for, the newest first.
+    seen: ArrayVec<[u8; 2], MOST_SEEN>,
+}
+
+impl Profile {
+    /// The most bytes in a stored profile.
+    pub const MAX_BYTES: usize = 12 + Risk::BYTES + 2 * MOST_SEEN;
+
+    /// What is left at `now` of the profile that is stored as `bytes`.
+    pub fn read(bytes: &[u8], now: Millis) -> Self {
+        let read = || {
+            let (expires, rest) = bytes.split_first_chunk::<6>()?;
+            let (stamp, rest) = rest.split_first_chunk::<6>()?;
+            let (risk, seen) = rest.split_first_chunk()?;
+            let (expires, stamp) = (number(expires), number(stamp));
+            (now < expires).then(|| Self {
+                risk: Risk::decode(risk).faded(now.saturating_sub(stamp)),
+                expires,
+                stamp: stamp.max(now),
+                seen: seen.as_chunks().0.iter().copied().take(MOST_SEEN).collect(),
+            })
+        };
+        read().unwrap_or_else(|| Self { stamp: now, ..Self::default() })
+    }
+
+    /// The bytes to store.
+    pub fn encode(&self) -> ArrayVec<u8, { Self::MAX_BYTES }> {
+        let times = [self.expires, self.stamp].into_iter();
+        let times = times.flat_map(|time| time.to_le_bytes().into_iter().take(6));
+        let tallies = self.risk.tallies.iter().flat_map(|t| t.to_le_bytes().into_iter().take(3));
+        let mark = [self.risk.mark.signal, self.risk.mark.points];
+        times.chain(tallies).chain(mark).chain(self.seen.iter().flatten().copied()).collect()
+    }
+
+    /// Takes the scoring's steps. Returns whether anything changed, so that it must be stored.
+    pub fn score(&mut self, scoring: &Scoring) -> bool {
+        let before = self.risk;
+        self.risk.mark = scoring.mark.unwrap_or(before.mark);
+        scoring.take(When::Always, &mut self.risk);
+        let new = scoring.novelty.filter(|Novelty(print)| !self.seen.contains(print));
+        if let Some(Novelty(print)) = new {
+            self.seen.truncate(MOST_SEEN - 1);
+            self.seen.insert(0, print);
+            scoring.take(When::New, &mut self.risk);
+        }
+        if self.risk.score() >= scoring.challenge_at {
+            scoring.take(When::Challenged, &mut self.risk);
+        }
+
+        let changed = new.is_some() || self.risk != before;
+        if changed {
+            let halvings = |units: u32| u64::from(u32::BITS - (units / POINT).leading_zeros());
+            let lives = self.risk.tallies.iter().zip(HALF_LIVES).map(|(&u, h)| halvings(u) * h);
+            self.expires = self.stamp + lives.fold(SHORTEST_LIFE, Millis::max);
+        }
+        changed
+    }
+}

@@ -1,0 +1,144 @@
+//! What a request adds to its client's risk, and what that risk does to it.
+
+use arrayvec::ArrayVec;
+
+use super::{Mark, POINT, Risk, Tally, fade};
+use crate::Subject;
+use crate::time::{DAY, Millis};
+
+/// A client that stops is soon clear, however long it went on.
+const MOST_UNITS: u32 = 120 * POINT;
+/// Many people at one address get round a large site in an hour, so this is only a suspicion.
+const MOST_SLOW_UNITS: u32 = 20 * POINT;
+/// Logins are weighed against each other, so they are capped only by their three stored bytes.
+const MOST_LOGIN_UNITS: u32 = 0xff_ffff;
+/// From `tighten_at`, limits halve with every so many points.
+const HALVING_POINTS: u64 = 10;
+
+/// When a [`Step`] is taken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum When {
+    /// In any case.
+    Always,
+    /// If the scoring's `novelty` has not been seen lately.
+    New,
+    /// If the other steps leave the score at `challenge_at` or more. These steps come last.
+    Challenged,
+}
+
+/// An addition to a tally.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Step {
+    /// On what condition.
+    pub when: When,
+    /// To which.
+    pub tally: Tally,
+    /// How much, in 256ths of a point.
+    pub units: u16,
+}
+
+/// A fingerprint of something that a client asked for.
+///
+/// Only its first byte has the high bit set, so Lua can search a run of them as plain text.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Novelty(pub [u8; 2]);
+
+impl Novelty {
+    /// The fingerprint of whatever has this hash.
+    pub fn new(hash: u64) -> Self {
+        Self([hash as u8 | 0x80, (hash >> 8) as u8 & 0x7f])
+    }
+}
+
+/// The part of a plan that reads and adds to a client's risk.
+#[derive(Debug, Clone)]
+pub struct Scoring {
+    /// Whose risk it is.
+    pub client: Subject,
+    /// What the request's headers count for. With `None`, the last request's mark stays.
+    pub mark: Option<Mark>,
+    /// What the steps for [`When::New`] are about.
+    pub novelty: Option<Novelty>,
+    /// What is added.
+    pub steps: ArrayVec<Step, 5>,
+    /// From this score, the plan's charges that allow it are tightened.
+    pub tighten_at: u8,
+    /// From this score, the request is challenged.
+    pub challenge_at: u8,
+    /// If set, a challenge is only reported.
+    pub shadow: bool,
+}
+
+impl Scoring {
+    /// A threshold that no score reaches.
+    pub const NEVER: u8 = u8::MAX;
+
+    /// One that only reads `client`'s risk.
+    pub fn of(client: Subject) -> Self {
+        Self {
+            client,
+            mark: None,
+            novelty: None,
+            steps: ArrayVec::new(),
+            tighten_at: Self::NEVER,
+            challenge_at: Self::NEVER,
+            shadow: false,
+        }
+    }
+
+    /// Adds a step, unless its weight is zero.
+    pub fn add(&mut self, when: When, tally: Tally, units: u16) {
+        if units > 0 {
+            self.steps.push(Step { when, tally, units });
+        }
+    }
+
+    /// What is left of `capacity` at this `score`, for requests of this `cost`.
+    pub(crate) fn tighten(&self, capacity: u64, cost: u64, score: u8) -> u64 {
+        let Some(excess) = score.checked_sub(self.tighten_at) else { return capacity };
+        let shrunk = fade(capacity, u64::from(excess) + 1, HALVING_POINTS);
+        shrunk.max(cost.max(1)).min(capacity)
+    }
+
+    /// How long until the same request would not be challenged, if its headers allow that at all.
+    pub(crate) fn clear_after(&self, risk: &Risk) -> Option<Millis> {
+        self.time_until(risk, |score| score < self.challenge_at.max(2))
+    }
+
+    /// How long until `capacity` is tightened no further than to `needed`, if it ever is.
+    pub(crate) fn room_after(&self, risk: &Risk, capacity: u64, needed: u64) -> Option<Millis> {
+        self.time_until(risk, |score| self.tighten(capacity, 1, score) >= needed)
+    }
+
+    /// Whether it may add much, so that no memory of a refusal can stand in for it.
+    pub fn is_weighty(&self) -> bool {
+        self.steps.iter().any(|step| step.when == When::Always || step.tally == Tally::Probe)
+    }
+
+    fn time_until(&self, risk: &Risk, is_low: impl Fn(u8) -> bool) -> Option<Millis> {
+        let is_clear = |wait| {
+            let mut later = risk.faded(wait);
+            self.take(When::Always, &mut later);
+            // A point to spare, as fading in two goes is not quite the same as in one.
+            is_low(later.score() + 1)
+        };
+        let (mut low, mut high) = (0, DAY);
+        while low < high {
+            let middle = low.midpoint(high);
+            if is_clear(middle) { high = middle } else { low = middle + 1 }
+        }
+        is_clear(low).then_some(low)
+    }
+
+    pub(super) fn take(&self, when: When, risk: &mut Risk) {
+        for step in self.steps.iter().filter(|step| step.when == when) {
+            let most = match step.tally {
+                Tally::SlowWalk => MOST_SLOW_UNITS,
+                Tally::Failure | Tally::Success => MOST_LOGIN_UNITS,
+                _ => MOST_UNITS,
+            };
+            let tally = &mut risk.tallies[step.tally as usize];
+            *tally = (*tally + u32::from(step.units)).min(most);
+        }
+    }
+}
