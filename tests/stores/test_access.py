@@ -136,7 +136,8 @@ def test_every_counter_has_a_ttl_even_after_an_error_mid_script(redis):
     wait_until(lambda: redis.client.keys("*catalog"))
     redis("ACL", "SETUSER", "weirlock", "-pexpire")
     assert shield.check_sync(EVERY_ALGORITHM, "during").degraded
-    assert len(redis.client.keys("*during*")) == 2
+    # The log is written last and fails. It takes itself away; the other three stay.
+    assert [redis.client.type(key) for key in redis.client.keys("*during*")] == [b"string"] * 3
     assert all(redis.client.pttl(key) != -1 for key in redis.client.scan_iter())
 
 
