@@ -100,7 +100,6 @@ impl Node {
             let fault = fault.at(&self.endpoint);
             self.state.replace(State::Down(fault.clone()));
             router.review();
-            router.rediscover();
             self.queue.take().into_iter().for_each(|call| call.finish(Err(fault.clone())));
             if self.retired.get() {
                 return;

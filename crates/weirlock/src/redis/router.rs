@@ -110,7 +110,7 @@ impl Router {
         self.review();
     }
 
-    pub(super) fn rediscover(&self) {
+    fn rediscover(&self) {
         // If one doubt is waiting already, that will do.
         let _ = self.doubts.try_send(());
     }
@@ -126,7 +126,8 @@ impl Router {
         self.unrouted.borrow().is_some() && !self.nodes.borrow().values().any(is_starting)
     }
 
-    /// Tells the host whether every tag has a node that is up.
+    /// Tells the host whether every tag has a node that is up. While one hasn't, each finding of
+    /// discovery's leads to the next question, so a failover is seen as soon as anyone knows of it.
     pub(super) fn review(&self) {
         let fault = self.routes.borrow().iter().find_map(|route| match route {
             Some(node) => match &*node.state.borrow() {
@@ -136,7 +137,10 @@ impl Router {
             None => self.unrouted.borrow().clone(),
         });
         match fault {
-            Some(fault) => self.host.store_failed(&fault),
+            Some(fault) => {
+                self.host.store_failed(&fault);
+                self.rediscover();
+            }
             None if self.is_settled() => self.host.store_recovered(),
             None => {}
         }
