@@ -13,7 +13,7 @@ groups:
       - alert: WeirlockStoreErrors
         expr: >
           sum by (instance) (rate(weirlock_store_errors_total[5m]))
-          / sum by (instance) (rate(weirlock_verdicts_total{mode="enforce"}[5m])) > 0.01
+          / sum by (instance) (rate(weirlock_decisions_total{mode="enforce"}[5m])) > 0.01
         for: 5m
         labels: {severity: ticket}
         annotations:
@@ -43,8 +43,8 @@ groups:
 
       - alert: WeirlockRefusingMuch
         expr: >
-          sum(rate(weirlock_verdicts_total{mode="enforce", verdict!="allow"}[5m]))
-          / sum(rate(weirlock_verdicts_total{mode="enforce"}[5m])) > 0.25
+          sum(rate(weirlock_decisions_total{mode="enforce", verdict!="allow"}[5m]))
+          / sum(rate(weirlock_decisions_total{mode="enforce"}[5m])) > 0.25
         for: 10m
         labels: {severity: ticket}
         annotations:

@@ -8,6 +8,7 @@ shield.install(app)
 async def search(): ...
 """
 
+from weirlock import _native
 from weirlock._events import Event
 from weirlock._gate import solve_challenge
 from weirlock._identity import BadCredential
@@ -17,6 +18,8 @@ from weirlock._operator import Ban, Explanation, LimitUsage, Operator, Unbanned
 from weirlock._refusal import Refused
 from weirlock._reservation import Reservation
 from weirlock._shield import Health, Shield
+
+__version__ = _native.VERSION
 
 __all__ = [
     "BadCredential",

@@ -73,14 +73,20 @@ class Middleware:
                 visit.bad_credential()
             except Exception as error:
                 app = self._answer_to(error)
-        if visit.decide(caller, route.early):
+        if is_pending := visit.decide(caller, route.early):
             await door.handover.finish(visit)
-        else:
+        is_plain = visit.is_plain
+        refusal = not is_plain and self._answers_alone and visit.end_if_refused()
+        if not is_pending:
             await next_turn()
+        if refusal:
+            await send(refusal[0])
+            await send(refusal[1])
+            return
 
         scope[door.key] = visit
         try:
-            if not visit.is_plain:
+            if not is_plain:
                 app = await self._detour(scope, visit, app)
             await app(scope, receive, visit.send)
         except Exception:
@@ -115,9 +121,8 @@ class Middleware:
             await self.door.handover.finish(visit)
 
     def _refusal(self, visit: Visit) -> ASGIApp:
-        reply, handlers = Reply(*visit.refusal()), self._handlers
-        has_own = handlers.get(Refused, default_handler) != default_handler
-        if (has_own or reply.status in handlers) and not is_challenged(visit):
+        reply = Reply(*visit.refusal())
+        if self._has_handler_for(reply.status) and not is_challenged(visit):
             return self._answer_to(Refused(visit))
         return self._dressed(reply)
 
@@ -131,6 +136,15 @@ class Middleware:
             raise error
 
         return self._dressed(ExceptionMiddleware(fail, self._handlers))
+
+    @cached_property
+    def _answers_alone(self) -> bool:
+        """Whether none of the app's code has a part in a refusal."""
+        return not (self._dress or any(map(self._has_handler_for, (403, 429, 503))))
+
+    def _has_handler_for(self, status: int) -> bool:
+        handlers = self._handlers
+        return status in handlers or handlers.get(Refused, default_handler) != default_handler
 
     @cached_property
     def _handlers(self) -> dict[Any, Any]:

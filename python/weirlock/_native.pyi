@@ -81,6 +81,9 @@ class Decision:
 
 # All that follows is private to the package.
 
+MAX_BLOCK_LIST_SIZE: int
+VERSION: str
+
 # A rule's name, its limits in words, and whether it is in shadow mode.
 Description: TypeAlias = tuple[str, str, bool]
 # A response's status, headers and body.
@@ -165,6 +168,9 @@ class Visit:
     def problem(self) -> tuple[int, str]:
         """A refusal's status and detail."""
     def refusal(self) -> Parts: ...
+    def end_if_refused(self) -> tuple[Message, Message] | None:
+        """If it is a refused HTTP request, end it, and return the messages of its response."""
+
     def headers(self) -> list[tuple[str, str]]: ...
     def at_gate(self) -> Parts | Submission | None: ...
     def message(self) -> Visit | None:

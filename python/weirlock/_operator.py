@@ -1,11 +1,10 @@
 """The calls for whoever is on call: the same as the `weirlock` command's."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import timedelta
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from weirlock import _native
 
@@ -15,8 +14,8 @@ class Ban:
     """A ban in force."""
 
     subject: str
-    automatic: bool
-    """Whether strikes earned it. If not, an operator set it."""
+    kind: str
+    """It is "automatic" if strikes earned it, or "manual" if an operator set it."""
     reason: str
     seconds_left: float | None
     """None if it has no end."""
@@ -61,10 +60,9 @@ class Explanation:
     """Its score, with the headers of its latest request."""
     reasons: dict[str, int]
     limits: list[LimitUsage]
-    _words: str = field(repr=False, compare=False)
 
     def __str__(self) -> str:
-        return self._words
+        return str(vars(self).get("_words") or repr(self))
 
 
 class Operator:
@@ -92,13 +90,15 @@ class Operator:
         reason: str = "",
     ) -> int:
         """Ban each subject in a block list, or none if a line is wrong. Return how many."""
-        return self._native.ban_list(Path(path).read_bytes(), duration, reason)
+        with Path(path).open("rb") as file:
+            entries = file.read(_native.MAX_BLOCK_LIST_SIZE + 1)
+        return self._native.ban_list(entries, duration, reason)
 
     def unban(self, subject: str) -> Unbanned:
         """Lift the ban on `subject`, and forget its strikes, earlier bans and risk."""
         lifted, covering = self._native.unban(subject)
         return Unbanned(
-            lifted=lifted, still_covered_by=_ban(json.loads(covering)) if covering else None
+            lifted=lifted, still_covered_by=Ban(**json.loads(covering)) if covering else None
         )
 
     def allow(self, subject: str, *, duration: str | timedelta) -> None:
@@ -111,16 +111,15 @@ class Operator:
 
     def bans(self) -> list[Ban]:
         """The bans in force."""
-        return [_ban(json.loads(ban)) for ban in self._native.bans()]
+        return [Ban(**json.loads(ban)) for ban in self._native.bans()]
 
     def why(self, subject: str) -> Explanation:
         """How `subject` stands. Nothing is charged."""
         encoded, words = self._native.why(subject)
         fields = json.loads(encoded)
-        fields["bans"] = [_ban(ban) for ban in fields["bans"]]
+        fields["bans"] = [Ban(**ban) for ban in fields["bans"]]
         fields["limits"] = [LimitUsage(**usage) for usage in fields["limits"]]
-        return Explanation(**fields, _words=words)
-
-
-def _ban(fields: dict[str, Any]) -> Ban:
-    return Ban(automatic=fields.pop("kind") == "automatic", **fields)
+        explanation = Explanation(**fields)
+        # It is no field, so that `asdict` gives just what `--json` does.
+        vars(explanation)["_words"] = words
+        return explanation

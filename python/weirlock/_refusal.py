@@ -58,7 +58,7 @@ def add_default_handlers(handlers: dict[Any, Any]) -> None:
 
 
 class Reply:
-    """A response of the engine's, as an ASGI app: a flood of refusals should cost little."""
+    """A response of the engine's, as an ASGI app."""
 
     __slots__ = ("_body", "_headers", "status")
 

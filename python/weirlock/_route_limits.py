@@ -53,7 +53,9 @@ class RouteLimits:
         if limit.rule.name:
             return limit.rule
         earlier = sum(not other.rule.name for other in self.rules)
-        return limit.rule.renamed(f"{self._name} #{earlier + 1}" if earlier else self._name)
+        rule = limit.rule.renamed(f"{self._name} #{earlier + 1}" if earlier else self._name)
+        limit.door.engine.expect(rule)
+        return rule
 
 
 class RouteTable:

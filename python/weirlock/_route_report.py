@@ -4,7 +4,7 @@ import json
 import pkgutil
 import sys
 from collections.abc import Iterator
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import asdict, dataclass, field
 
 from weirlock import _route_tree
@@ -55,11 +55,11 @@ def report_routes(target: str, as_json: bool) -> int:
     routes = list(_routes(tables))
     used = {applied.rule for route in routes for applied in route.limits}
     unused = [name for t in tables for name, *_ in t.door.engine.rules() if name not in used]
-    if as_json:
-        print(json.dumps({"routes": [*map(asdict, routes)], "unmatched_rules": unused}, indent=2))
-    else:
-        _print(routes, unused)
-    sys.stdout.flush()
+    report = {"routes": [*map(asdict, routes)], "unmatched_rules": unused}
+    text = json.dumps(report, indent=2) if as_json else "\n".join(_lines(routes, unused))
+    # Whoever closed the pipe has read enough. Python must not flush to it again at exit.
+    with suppress(BrokenPipeError), open(sys.stdout.fileno(), "w", closefd=False) as output:
+        print(text, file=output)
     return 0
 
 
@@ -89,11 +89,11 @@ def _route(tables: list[RouteTable], route: Route, endpoint: Endpoint | None) ->
     return route
 
 
-def _print(routes: list[Route], unused: list[str]) -> None:
+def _lines(routes: list[Route], unused: list[str]) -> Iterator[str]:
     width = max((len(f"{route.method} {route.path}") for route in routes), default=0)
     for route in routes:
         lines = [*map(str, route.limits)] or ["exempt" if route.exempt else "NO LIMIT"]
         for index, line in enumerate(lines):
-            print(f"{'' if index else f'{route.method} {route.path}':{width}}  {line}")
+            yield f"{'' if index else f'{route.method} {route.path}':{width}}  {line}"
     if unused:
-        print(f"\nRules that match no route: {', '.join(unused)}")
+        yield f"\nRules that match no route: {', '.join(unused)}"

@@ -22,12 +22,12 @@ class RateLimits:
     def __init__(self) -> None:
         self.move_to(time.time())
 
-    def advance(self, time: float | timedelta) -> None:
+    def advance(self, span: float | timedelta, /) -> None:
         """Move the clock on by a `timedelta`, or by a number of seconds."""
-        seconds = time.total_seconds() if isinstance(time, timedelta) else time
+        seconds = span.total_seconds() if isinstance(span, timedelta) else span
         self.move_to(self._milliseconds / 1000 + seconds)
 
-    def move_to(self, moment: float | datetime) -> None:
+    def move_to(self, moment: float | datetime, /) -> None:
         """Set the clock to a `datetime`, or to a Unix time."""
         seconds = moment.timestamp() if isinstance(moment, datetime) else moment
         self._milliseconds = round(seconds * 1000)

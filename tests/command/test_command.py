@@ -35,7 +35,7 @@ def test_init_writes_a_policy_that_is_valid_with_every_setting_on(weirlock, tmp_
     edited = re.sub(r"^#(?=\S)", "", policy.read_text(), flags=re.M)
     policy.write_text(edited)
     report = json.loads(weirlock("check", "--json").stdout)
-    assert ([rule["name"] for rule in report["rules"]], report["ban"]) == (["site", "search"], True)
+    assert ([rule["rule"] for rule in report["rules"]], report["ban"]) == (["site", "search"], True)
     assert "exists already" in weirlock("init", status=1).stderr
     assert policy.read_text() == edited
 

@@ -155,3 +155,11 @@ def test_the_summary_names_rules_clients_and_unreadable_lines(replay):
 )
 def test_a_log_that_cannot_be_read_is_an_error_with_its_cause(content, cause, replay):
     assert cause in replay(content, status=1).stderr
+
+
+def test_a_store_that_is_named_is_left_alone(weirlock, tmp_path):
+    (tmp_path / "weirlock.toml").write_text(POLICY)
+    line = common(START, *TRAFFIC[0][1:])
+    done = weirlock("replay", "--json", "--store", f"local://{tmp_path}/table", input=line)
+    assert (json.loads(done.stdout)["requests"], (tmp_path / "table").exists()) == (1, False)
+    assert "ignores --store" in done.stderr

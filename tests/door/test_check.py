@@ -136,3 +136,8 @@ def test_an_async_listener_runs_on_the_apps_loop():
     with TestClient(app) as client:
         client.post("/ban")
         assert wait_until(lambda: loops) == [client.portal.call(asyncio.get_running_loop)]
+
+
+def test_a_number_is_no_duration():
+    with pytest.raises(TypeError, match='text with a unit like "90s", not 2'):
+        Shield().check_sync("1/second", "job", max_wait=2)

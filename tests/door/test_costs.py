@@ -47,7 +47,7 @@ def test_a_cost_may_come_from_the_request_or_from_its_body(store):
     assert "more than the limit can ever hold" in replies[2].json()["detail"]
 
 
-@pytest.mark.parametrize("cost", [-1, "3", 1.5, None, True, 10**13])
+@pytest.mark.parametrize("cost", [-1, "3", 1.5, None, True])
 def test_a_cost_that_is_no_count_is_an_error_and_refills_nothing(cost):
     app, shield = shielded()
     shield.check_sync("10/hour", "192.0.2.1", name="n", cost=5)
@@ -55,6 +55,16 @@ def test_a_cost_that_is_no_count_is_an_error_and_refills_nothing(cost):
     with pytest.raises((TypeError, ValueError), match="a cost is a whole number"):
         call(app, "/x")
     assert left(shield, "10/hour", "n") == 5
+
+
+@pytest.mark.parametrize("cost", [10**13, 10**30])
+def test_a_monstrous_cost_is_refused_and_charges_nothing(cost, store):
+    app, shield = shielded(**store)
+    limit = shield.limit(f"{10**12}/hour", name="n", cost=lambda: cost)
+    app.get("/x", dependencies=[Depends(limit)])(ok)
+    reply = call(app, "/x")
+    assert (reply.status_code, reply.headers.get("retry-after")) == (429, None)
+    assert left(shield, f"{10**12}/hour", "n") == 10**12
 
 
 @pytest.mark.parametrize("cost", [500, lambda: 500])

@@ -6,11 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 from fastapi.testclient import TestClient
-from rigs.server import ROOT
+from rigs.manual import PAGES, examples
 
 from weirlock import Shield
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The files that the pages' policies name.
 LISTS = {
     "keys.txt": "0" * 64 + " acme pro",
@@ -22,17 +21,12 @@ LISTS = {
 }
 
 
-def examples(language):
-    pattern = re.compile(rf"^```{language}\n(.*?)^```", re.M | re.S)
-    return {page.name: found for page in PAGES if (found := pattern.findall(page.read_text()))}
-
-
 def run(page):
     """The names that a page's Python defines."""
     # What the pages leave to the reader's own app.
     names = {
         "accounts": SimpleNamespace(verify=verify),
-        "current_user": dict,
+        "current_user": lambda: {"tenant": 1},
         "model": SimpleNamespace(generate=generate),
         "shield": Shield(),
     }

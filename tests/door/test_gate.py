@@ -270,3 +270,11 @@ def test_a_mounted_app_names_the_gate_of_its_shield():
     inner.get("/join")(ok)
     app.mount("/v1", inner)
     assert call(app, "/v1/join").json()["submit"] == "/.weirlock/pass"
+
+
+def test_a_rule_shares_no_count_with_a_built_in_limit_of_its_name():
+    app, _ = gated(
+        rules=[*GATED, {"name": "submissions", "limit": "1/minute", "match": "/", "by": "ip"}]
+    )
+    shown = earn(app)
+    assert [call(app, headers=shown).status_code for _ in range(2)] == [200, 429]

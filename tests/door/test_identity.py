@@ -207,3 +207,15 @@ def test_a_known_caller_stays_clear_of_the_addresss_ban_in_a_later_decision(rate
         refusal = call(app)
     assert refusal.json()["detail"] == "Client is banned"
     assert statuses(app, "/a", headers={"x-api-key": "pro"}) == [200]
+
+
+def test_a_callers_limit_for_no_rule_gets_a_warning():
+    names, events = ["site", "reports", "GET /plain", "reprots"], []
+    caller = Caller("ann", limits=dict.fromkeys(names, "5/day"))
+    app, shield = shielded(limit="9/day", identify=lambda _: caller, on_event=events.append)
+    app.get("/reports", dependencies=[Depends(shield.limit("1/day", name="reports"))])(ok)
+    app.get("/plain", dependencies=[Depends(shield.limit("1/day"))])(ok)
+    assert statuses(app, "/", "/plain", "/plain") == [200] * 3
+    assert [event.message for event in events if event.kind == "warning"] == [
+        'a caller has a limit for "reprots", but no rule has that name'
+    ]

@@ -54,7 +54,7 @@ def test_an_earned_ban_is_explained_survives_a_restart_and_is_lifted(serve, stor
     burst(server.port, [{"x-user": f"new-{n}"} for n in range(3000)], connections=32)
     assert statuses(server) == {429}
     assert server.get(headers={"x-user": "7"}).status_code == 429
-    bans = json.loads(weirlock("bans", "--json", on=store).stdout)
+    bans = json.loads(weirlock("bans", "--json", on=store).stdout)["bans"]
     assert [(ban["subject"], ban["kind"]) for ban in bans] == [
         ("ip:192.0.2.5", "automatic"),
         ("user:7", "manual"),

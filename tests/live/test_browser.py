@@ -5,7 +5,7 @@ import re
 
 import pytest
 from playwright.sync_api import expect
-from rigs.browser import INSECURE_HOST, Visitor, chromium
+from rigs.browser import INSECURE_HOST
 from rigs.captcha import Provider
 from rigs.processes import free_port
 from rigs.server import AppServer
@@ -38,19 +38,6 @@ Object.defineProperty(window, "sessionStorage", {
   get() { throw new DOMException("blocked", "SecurityError"); },
 });
 """
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def visitor(browser):
-    visitor = Visitor(browser)
-    yield visitor
-    visitor.close()
 
 
 @pytest.fixture(scope="module")

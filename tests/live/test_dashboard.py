@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx
 import pytest
 from playwright.sync_api import expect
-from rigs.browser import INSECURE_HOST, Visitor, chromium
+from rigs.browser import INSECURE_HOST
 from rigs.processes import Process, accepts, free_port, wait_until
 from rigs.server import AppServer
 
@@ -64,19 +64,6 @@ class Dashboard(Process):
     def has_logged(self, action, subject):
         lines = self.log.splitlines()
         return any(re.search(rf"\b{action}\b", line) and subject in line for line in lines)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def visitor(browser):
-    visitor = Visitor(browser)
-    yield visitor
-    visitor.close()
 
 
 @pytest.fixture

@@ -71,7 +71,7 @@ def test_one_scrape_covers_all_workers(serve, store):
     decisions = {
         (sample.labels["rule"], sample.labels["mode"], sample.labels["verdict"]): sample.value
         for sample in samples
-        if sample.name == "weirlock_decisions_total"
+        if sample.name == "weirlock_rule_decisions_total"
     }
     assert decisions == {
         ("site", "enforce", "allow"): 50,

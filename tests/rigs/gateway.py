@@ -10,9 +10,11 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import httpx
+from rigs.manual import ROOT
 from rigs.processes import Process, free_port
-from rigs.server import ROOT, get
+from rigs.server import get
 
+PLENTY = "1000000/day"
 COMMAND = os.environ.get("WEIRLOCK_COMMAND", Path(sys.executable).with_name("weirlock"))
 AXUM_EXAMPLE = Path(os.environ.get("AXUM_EXAMPLE", ROOT / "target/debug/examples/axum"))
 

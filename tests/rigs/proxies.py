@@ -8,8 +8,8 @@ from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
+from rigs.manual import ROOT
 from rigs.processes import Process, accepts, free_port, program
-from rigs.server import ROOT
 
 
 class _Echo(BaseHTTPRequestHandler):

@@ -3,12 +3,10 @@
 import json
 import os
 import sys
-from pathlib import Path
 
 import httpx
+from rigs.manual import ROOT
 from rigs.processes import Process, accepts, free_port, program
-
-ROOT = Path(__file__).parents[2]
 
 
 class AppServer(Process):

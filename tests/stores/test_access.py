@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 import pytest
 from rigs import redis as redis_rig
+from rigs.manual import ROOT
 from rigs.processes import wait_until
-from rigs.server import ROOT
 
 from weirlock import PolicyError, Shield
 

@@ -10,7 +10,7 @@ from rigs.processes import free_port
 def findings(weirlock, url, status, *arguments):
     output = weirlock("doctor", "--json", "--store", url, *arguments, status=status).stdout
     assert "hunter2" not in output
-    found = json.loads(output)
+    found = json.loads(output)["findings"]
     assert all((finding["severity"] == "ok") == (finding["fix"] is None) for finding in found)
     return {f["check"]: f"{f['detail']}; {f['fix']}" for f in found if f["severity"] != "ok"}
 

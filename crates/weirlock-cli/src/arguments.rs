@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use weirlock::{Builder, Shield};
 use weirlock_core::text::Mistake;
 use weirlock_core::time::parse_duration;
@@ -12,12 +12,12 @@ use weirlock_core::time::parse_duration;
 use crate::serve::{Serve, Show};
 
 pub(crate) const DEFAULT_POLICY: &str = "weirlock.toml";
+const SUBJECT: &str = "An address, a range, user:ID, key:DIGEST, id:TEXT, pass:ID or account:NAME";
 
 /// Rate limits and bot defence for HTTP APIs, exact across workers and hosts.
 #[derive(Debug, Parser)]
 #[command(name = "weirlock", bin_name = "weirlock", version)]
-#[command(after_help = "A SUBJECT is an address, a range, user:ID or key:DIGEST.\n\
-                        Exit status: 0 done, 1 failed, 2 wrong usage or an invalid policy.")]
+#[command(after_help = "Exit status: 0 done, 1 failed, 2 wrong usage or an invalid policy.")]
 pub(crate) struct Arguments {
     #[command(subcommand)]
     pub(crate) command: Command,
@@ -46,11 +46,13 @@ pub(crate) enum Command {
     /// Write a commented policy file
     Init {
         /// Where to write it [default: weirlock.toml]
+        #[arg(conflicts_with = "policy")]
         file: Option<PathBuf>,
     },
     /// Validate a policy file, without touching its store
     Check {
         /// The file [default: weirlock.toml]
+        #[arg(conflicts_with = "policy")]
         file: Option<PathBuf>,
     },
     #[command(flatten)]
@@ -74,15 +76,22 @@ pub(crate) enum Command {
         #[arg(value_name = "MODULE:APP")]
         app: String,
     },
+    /// Print the policy's JSON Schema, for editors
+    Schema,
+    /// Print a shell's script for completing this command
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum OnCall {
     /// Explain a subject's limits, risk, strikes and bans, charging nothing
-    Why { subject: String },
+    Why {
+        #[arg(help = SUBJECT)]
+        subject: String,
+    },
     /// Ban a subject, or everyone in a block list
     Ban {
-        #[arg(required_unless_present = "from")]
+        #[arg(help = SUBJECT, required_unless_present = "from")]
         subject: Option<String>,
         /// A file with a subject on each line, or - for standard input
         #[arg(long, value_name = "FILE", conflicts_with = "subject")]
@@ -95,16 +104,23 @@ pub(crate) enum OnCall {
         reason: Option<String>,
     },
     /// Lift a subject's ban, and forget its strikes and risk
-    Unban { subject: String },
+    Unban {
+        #[arg(help = SUBJECT)]
+        subject: String,
+    },
     /// Exempt a subject from limits and bans for a while
     Allow {
+        #[arg(help = SUBJECT)]
         subject: String,
         /// For how long, such as 2h
         #[arg(long = "for", value_name = "TIME", value_parser = duration)]
         duration: Duration,
     },
     /// Give a subject its full quota again
-    Reset { subject: String },
+    Reset {
+        #[arg(help = SUBJECT)]
+        subject: String,
+    },
     /// List the bans in force
     Bans,
     /// Check that the store can be reached and is set up well
@@ -113,6 +129,30 @@ pub(crate) enum OnCall {
 
 pub(crate) fn duration(text: &str) -> Result<Duration, Mistake> {
     parse_duration(text).map(Duration::from_millis)
+}
+
+pub(crate) fn completions(shell: clap_complete::Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "weirlock", &mut script);
+    String::from_utf8_lossy(&script).into()
+}
+
+impl Arguments {
+    /// The flags that every command takes, and that were given in vain to this one.
+    pub(crate) fn idle_flags(&self) -> impl Iterator<Item = &'static str> {
+        let Target { policy, store, name } = &self.target;
+        let given = [
+            ("--store", store.is_some()),
+            ("--name", name.is_some()),
+            ("--policy", policy.is_some()),
+        ];
+        let idle = match self.command {
+            Command::Routes { .. } | Command::Schema | Command::Completions { .. } => 3,
+            Command::Init { .. } | Command::Replay { .. } => 2,
+            _ => 0,
+        };
+        given.into_iter().take(idle).filter_map(|(flag, is_given)| is_given.then_some(flag))
+    }
 }
 
 impl Target {

@@ -1,4 +1,6 @@
 //! The `weirlock` command, as a function, so that the Python wheel offers the very same one.
+//!
+//! The command line is what stays the same between releases: this crate promises no interface.
 
 mod arguments;
 mod on_call;
@@ -12,7 +14,8 @@ use std::io::Write;
 
 use clap::Parser;
 
-use crate::arguments::{Arguments, Command, has_stray_url};
+use crate::arguments::{Arguments, Command, completions, has_stray_url};
+pub use crate::replay::read_log_line;
 use crate::report::{Failure, Report};
 
 /// Runs `routes`, given `module:app` and whether to print JSON, and returns the exit status. It
@@ -27,13 +30,15 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>, routes: Option<Routes<
         eprintln!("error: a store's URL goes after --store");
         return 2;
     }
-    let Arguments { command, target, json } = match Arguments::try_parse_from(arguments) {
+    let arguments = match Arguments::try_parse_from(arguments) {
         Ok(arguments) => arguments,
         Err(error) => {
             let _ = error.print();
             return error.exit_code() as u8;
         }
     };
+    arguments.idle_flags().for_each(|flag| eprintln!("warning: this command ignores {flag}"));
+    let Arguments { command, target, json } = arguments;
     let result = match (command, routes) {
         (Command::Init { file }, _) => policy::init(file, &target),
         (Command::Check { file }, _) => policy::check(file, target),
@@ -41,6 +46,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>, routes: Option<Routes<
         (Command::Serve(options), _) => serve::gateway(options, &target, json),
         (Command::Dashboard(options), _) => serve::dashboard(options, &target, json),
         (Command::OnCall(command), _) => on_call::run(command, &target),
+        (Command::Schema, _) => Ok(Report::verbatim(include_str!("policy.schema.json"))),
+        (Command::Completions { shell }, _) => Ok(Report::verbatim(&completions(shell))),
         (Command::Routes { app }, Some(routes)) => return routes(&app, json),
         (Command::Routes { .. }, None) => Err(Failure::usage(
             "routes imports your app: use the weirlock command of the Python package",

@@ -7,12 +7,11 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use weirlock::{Ban, Error, Finding, Operator, Severity};
+use weirlock_core::manual::MAX_BLOCK_LIST_SIZE;
 use weirlock_core::time::describe;
 
 use crate::arguments::{DEFAULT_POLICY, OnCall, Target};
 use crate::report::{Failure, Report, columns};
-
-const MAX_LIST_SIZE: u64 = 64 << 20;
 
 pub(crate) fn operator(target: &Target) -> Result<Operator, Failure> {
     target.builder().operator().map_err(|error| match error {
@@ -96,18 +95,16 @@ fn span(duration: Option<Duration>) -> String {
 }
 
 fn read_list(path: &Path) -> Result<Vec<u8>, Failure> {
-    let fault = |why: String| Failure::usage(format!("can't read {}: {why}", path.display()));
     let source: io::Result<Box<dyn Read>> = if path == "-" {
         Ok(Box::new(io::stdin()))
     } else {
         File::open(path).map(|file| Box::new(file) as _)
     };
     let mut bytes = Vec::new();
-    match source.and_then(|source| source.take(MAX_LIST_SIZE + 1).read_to_end(&mut bytes)) {
-        Ok(length) if length as u64 <= MAX_LIST_SIZE => Ok(bytes),
-        Ok(_) => Err(fault(format!("a list is {} MB at most", MAX_LIST_SIZE >> 20))),
-        Err(error) => Err(fault(error.to_string())),
-    }
+    source
+        .and_then(|source| source.take(MAX_BLOCK_LIST_SIZE as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| Failure::usage(format!("can't read {}: {error}", path.display())))?;
+    Ok(bytes)
 }
 
 fn unban(operator: &Operator, subject: &str) -> Result<Report, Failure> {
@@ -126,12 +123,12 @@ fn unban(operator: &Operator, subject: &str) -> Result<Report, Failure> {
 
 fn bans(bans: &[Ban]) -> Report {
     let row = |ban: &Ban| {
-        [ban.subject.clone(), ban.kind().into(), ban.describe_time_left(), ban.reason.clone()]
+        [ban.subject.clone(), ban.kind.to_string(), ban.describe_time_left(), ban.reason.clone()]
     };
     let heading = ["SUBJECT", "KIND", "TIME", "REASON"].map(String::from);
     let rows: Vec<_> = [heading].into_iter().chain(bans.iter().map(row)).collect();
     let text = if bans.is_empty() { "Nobody is banned.".into() } else { columns(&rows) };
-    Report::new(text, bans.iter().map(Ban::to_json).collect())
+    Report::new(text, json!({ "bans": bans.iter().map(Ban::to_json).collect::<Value>() }))
 }
 
 fn doctor(findings: &[Finding]) -> Report {
@@ -142,6 +139,6 @@ fn doctor(findings: &[Finding]) -> Report {
     });
     let object = |f: &Finding| json!({ "check": f.check, "severity": severity(f), "detail": f.detail, "fix": f.fix });
     let failed = findings.iter().any(|finding| finding.severity == Severity::Failure);
-    let json: Value = findings.iter().map(object).collect();
+    let json = json!({ "findings": findings.iter().map(object).collect::<Value>() });
     Report { status: failed.into(), ..Report::new(columns(&rows.collect::<Vec<_>>()), json) }
 }

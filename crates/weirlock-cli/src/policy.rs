@@ -38,14 +38,18 @@ pub(crate) fn check(file: Option<PathBuf>, mut target: Target) -> Result<Report,
         rows if rows.is_empty() => "It has no rules.".into(),
         rows => format!("Rules:\n{}", columns(&rows)),
     };
-    let bans = if policy.ban.is_some() { "on" } else { "off" };
-    let text =
-        format!("{shown} is valid. The store is {store}, and automatic bans are {bans}.\n{rules}");
-    let rule =
-        |rule: &Rule| json!({ "name": rule.name(), "mode": mode(rule), "limit": rule.to_string() });
+    let sections = [
+        ("ban", policy.ban.is_some()),
+        ("bots", policy.bots.is_some()),
+        ("callers", policy.identifies()),
+        ("challenge", policy.has_challenges),
+    ];
+    let states = sections.map(|(name, on)| format!("[{name}] {}", if on { "on" } else { "off" }));
+    let text = format!("{shown} is valid. The store is {store}.\n{}.\n{rules}", states.join(", "));
+
+    let rule = |rule: &Rule| json!({ "rule": rule.name(), "limit": rule.to_string(), "shadow": rule.is_shadow(policy.mode) });
     let rules: Value = policy.rules.iter().map(rule).collect();
-    Ok(Report::new(
-        text,
-        json!({ "file": shown, "store": store, "ban": policy.ban.is_some(), "rules": rules }),
-    ))
+    let mut json = json!({ "file": shown, "store": store, "rules": rules });
+    sections.into_iter().for_each(|(name, is_on)| json[name] = is_on.into());
+    Ok(Report::new(text, json))
 }

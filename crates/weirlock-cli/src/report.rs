@@ -14,6 +14,11 @@ impl Report {
         Self { text: text.into(), json, status: 0 }
     }
 
+    /// A file's contents, which are the same with `--json`.
+    pub(crate) fn verbatim(text: &str) -> Self {
+        Self::new(text.trim_end(), Value::Null)
+    }
+
     /// For a command that has printed all that it has to say.
     pub(crate) fn silent() -> Self {
         Self::new("", Value::Null)

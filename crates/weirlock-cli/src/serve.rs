@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-use clap::{Args, ValueEnum};
+use clap::{ArgGroup, Args, ValueEnum};
 use weirlock_gateway::dashboard::Dashboard;
 use weirlock_gateway::{Dialect, Gateway, Limits, Log, Role, Upstream};
 
@@ -11,12 +11,13 @@ use crate::arguments::{DEFAULT_POLICY, Target, duration};
 use crate::report::{Failure, Report};
 
 #[derive(Debug, Args)]
+#[command(group = ArgGroup::new("role").required(true))]
 pub(crate) struct Serve {
     /// Be a reverse proxy for this server
-    #[arg(long, value_name = "URL", required_unless_present = "forward_auth")]
+    #[arg(long, value_name = "URL", group = "role")]
     upstream: Option<Upstream>,
     /// Be the check endpoint for this proxy
-    #[arg(long, value_name = "PROXY", conflicts_with = "upstream")]
+    #[arg(long, value_name = "PROXY", group = "role")]
     forward_auth: Option<FrontProxy>,
     /// The address or port to listen on [default: 127.0.0.1:8080, or 9000 with --forward-auth]
     #[arg(long, value_name = "ADDR", value_parser = address)]
@@ -31,7 +32,7 @@ pub(crate) struct Serve {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     workers: Option<u16>,
     /// Send the upstream its own name as Host, in place of the client's
-    #[arg(long)]
+    #[arg(long, conflicts_with = "forward_auth")]
     rewrite_host: bool,
     /// How long the upstream may take to start a response
     #[arg(long, value_name = "TIME", value_parser = duration, default_value = "60s")]

@@ -1,12 +1,13 @@
 //! Callers: clients whose identity the app has verified.
 
+use crate::policy::PolicyError;
 use crate::text::{Mistake, quoted};
 use crate::{Limits, Subject};
 
 /// A client whose identity the app has verified.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Caller {
-    subject: Subject,
+    pub(crate) subject: Subject,
     tier: Option<Box<str>>,
     limits: Vec<(Box<str>, Limits)>,
 }
@@ -30,22 +31,28 @@ impl Caller {
     }
 
     /// Gives this caller a `limit` of their own in place of the one that `rule` has for their tier.
-    pub fn with_limit(mut self, rule: &str, limit: &str) -> Result<Self, Mistake> {
+    pub fn with_limit(mut self, rule: &str, limit: &str) -> Result<Self, PolicyError> {
         let limits = limit.parse().map_err(|mistake: Mistake| {
-            Mistake::new(format!("rule {}: {}", quoted(rule), mistake.within(limit)))
+            PolicyError::new(format!("rule {}: {}", quoted(rule), mistake.within(limit)))
         })?;
         self.limits.push((rule.into(), limits));
         Ok(self)
     }
 
-    /// Whom this caller's counts belong to.
-    pub fn subject(&self) -> Subject {
-        self.subject
+    /// Whom this caller's counts belong to, such as `user:42`.
+    pub fn subject(&self) -> &str {
+        self.subject.as_str()
     }
 
     /// The caller's tier, if they have one.
     pub fn tier(&self) -> Option<&str> {
         self.tier.as_deref()
+    }
+
+    /// The names of the rules for which it has limits of its own.
+    #[doc(hidden)]
+    pub fn limited_rules(&self) -> impl Iterator<Item = &str> {
+        self.limits.iter().map(|(rule, _)| &**rule)
     }
 
     pub(crate) fn own_limits(&self, rule: &str) -> Option<&Limits> {

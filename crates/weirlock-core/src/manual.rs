@@ -6,12 +6,14 @@ use ipnet::IpNet;
 use prefix_trie::joint::JointPrefixMap;
 
 use crate::Subject;
-use crate::text::{Mistake, decode};
+use crate::text::{Mistake, each_line, quoted};
 use crate::time::Millis;
 
 /// The most subjects in one block list.
 pub const MAX_BLOCK_LIST: usize = 100_000;
 
+/// The most bytes in one.
+pub const MAX_BLOCK_LIST_SIZE: usize = 64 << 20;
 /// The most bans and allowances in one store.
 pub const MAX_ENTRIES: usize = 250_000;
 
@@ -127,20 +129,25 @@ impl Manual {
 
 /// Reads a block list: a subject on each line, with comments after `#` or `;`.
 pub fn parse_block_list(bytes: &[u8], ipv6_prefix: u8) -> Result<Vec<Subject>, Mistake> {
-    let text = decode(bytes).replace("\r\n", "\n");
-    let mut subjects = Vec::new();
-    for (index, line) in text.split(['\n', '\r']).enumerate() {
-        let entry =
-            without_comment(line.trim()).trim_end_matches([',', ' ', '\t']).trim_matches('"');
-        if entry.is_empty() {
-            continue;
-        } else if subjects.len() == MAX_BLOCK_LIST {
-            return Err(Mistake::new(format!("a list holds {MAX_BLOCK_LIST} entries at most")));
-        }
-        let subject = Subject::parse(entry, ipv6_prefix);
-        subjects
-            .push(subject.map_err(|fault| Mistake::new(format!("line {}: {fault}", index + 1)))?);
+    if bytes.len() > MAX_BLOCK_LIST_SIZE {
+        return Err(Mistake::new(format!("a list is {} MB at most", MAX_BLOCK_LIST_SIZE >> 20)));
     }
+    let mut subjects = Vec::new();
+    each_line(bytes, without_comment, |line| {
+        let entry = line.trim_end_matches([',', ' ', '\t']).trim_matches('"');
+        let id = entry.split_once(':').map_or(entry, |(_, id)| id.trim_start());
+        if subjects.len() == MAX_BLOCK_LIST {
+            return Err(Mistake::new(format!("a list holds {MAX_BLOCK_LIST} entries at most")));
+        } else if !entry.is_empty() {
+            subjects.push(Subject::parse(entry, ipv6_prefix)?);
+        }
+        // Any text is an id, so a second column would silently become a part of it.
+        if id.contains(|c: char| c.is_whitespace() || c == ',' || c == '"') {
+            let fix = r##"has more than a subject: put "#" before a note"##;
+            return Err(Mistake::new(format!("{} {fix}", quoted(entry))));
+        }
+        Ok(())
+    })?;
     Ok(subjects)
 }
 

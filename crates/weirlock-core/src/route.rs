@@ -10,14 +10,16 @@ use crate::text::{Mistake, choose, quoted};
 
 const METHODS: [&str; 10] =
     ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE", "QUERY"];
+const LONGEST: usize = 1000;
 const MOST_SEGMENTS: usize = 64;
+const MOST_SEGMENTS_IN_ALL: usize = 100_000;
 
 /// The ids of the patterns that match.
 pub(crate) type Matches = SmallVec<[usize; 2]>;
 
 /// `[METHOD] /path`, where `{name}` is one segment and a final `**` is the rest.
 #[derive(Debug, Clone)]
-pub(crate) struct Pattern {
+struct Pattern {
     method: Option<&'static str>,
     /// `None` stands for any one segment.
     segments: Vec<Option<String>>,
@@ -37,6 +39,8 @@ impl FromStr for Pattern {
         };
         if !path.starts_with('/') {
             return fault(r#"a path starts with "/", as in "GET /search""#);
+        } else if text.len() > LONGEST {
+            return fault("a pattern has 1000 bytes at most");
         }
         let mut pattern = Self { method, segments: Vec::new(), open_ended: false };
         for segment in path.split('/').filter(|segment| !segment.is_empty()) {
@@ -71,6 +75,8 @@ pub(crate) struct Routes {
     literal: BTreeMap<String, Routes>,
     any: Option<Box<Routes>>,
     ends: Vec<End>,
+    /// At the root, how many segments all patterns have.
+    size: usize,
 }
 
 #[derive(Debug, Clone)]
@@ -81,12 +87,20 @@ struct End {
 }
 
 impl Routes {
-    pub(crate) fn insert(&mut self, pattern: Pattern, id: usize) {
+    pub(crate) fn insert(&mut self, pattern: &str, id: usize) -> Result<(), Mistake> {
+        let pattern: Pattern = pattern.parse()?;
+        self.size += pattern.segments.len();
+        if self.size > MOST_SEGMENTS_IN_ALL {
+            return Err(Mistake::new(format!(
+                "routes have {MOST_SEGMENTS_IN_ALL} segments at most, in all"
+            )));
+        }
         let node = pattern.segments.into_iter().fold(self, |node, segment| match segment {
             Some(literal) => node.literal.entry(literal).or_default(),
             None => node.any.get_or_insert_default(),
         });
         node.ends.push(End { method: pattern.method, open_ended: pattern.open_ended, id });
+        Ok(())
     }
 
     /// Adds what matches `path` on any reading: servers disagree on whether `..` goes up or is a
@@ -186,7 +200,7 @@ mod tests {
     fn routes(patterns: &[&str]) -> Routes {
         let mut routes = Routes::default();
         for (id, pattern) in patterns.iter().enumerate() {
-            routes.insert(pattern.parse().unwrap(), id);
+            routes.insert(pattern, id).unwrap();
         }
         routes
     }

@@ -1,19 +1,14 @@
 //! Rules: named limits, by tier, with whom they count and what they do on a refusal.
 
-use std::hash::Hasher;
 use std::sync::Arc;
 
-use siphasher::sip::SipHasher13;
-
 use crate::text::Mistake;
-use crate::time::{MINUTE, Millis, Period, SECOND};
-use crate::{Algorithm, Caller, Limit, Limits, Statuses};
+use crate::time::{MINUTE, Millis};
+use crate::{Algorithm, Caller, Counter, Limit, Limits, MAX_AMOUNT, Statuses};
 
 pub(crate) const ANONYMOUS: &str = "anonymous";
 pub(crate) const DEFAULT: &str = "default";
 
-/// A slot that isn't renewed for this long is free again.
-pub const LEASE: Millis = 10 * SECOND;
 const LONGEST_WAIT: Millis = 10 * MINUTE;
 
 /// Whom a rule counts.
@@ -50,66 +45,6 @@ pub enum OnStoreError {
     Deny,
 }
 
-/// One limit of one rule, under the id by which stores keep its usage.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Counter {
-    /// 48 bits of the rule's name, the algorithm and the period. Amount and tier are left out, so
-    /// that usage survives a change of either.
-    pub id: u64,
-    /// The limit in force.
-    pub limit: Limit,
-    /// The rule's name.
-    pub rule: Arc<str>,
-    /// A hash of the rule's name.
-    pub rule_id: u64,
-    /// The tier that this limit is for.
-    pub tier: Box<str>,
-}
-
-impl Counter {
-    /// What stands in place of the tier, in a counter of concurrent requests.
-    pub const CONCURRENT: &str = "at once";
-
-    /// The counters of a rule's `limits` for one tier.
-    pub fn list(rule: &Arc<str>, tier: &str, limits: &[Limit]) -> Vec<Arc<Self>> {
-        let rule_id = stable_hash(&[rule.as_bytes()]);
-        let shape = |limit: &Limit| (limit.algorithm, limit.period);
-        let counter = |(index, limit): (usize, &Limit)| {
-            let twins_before = limits[..index].iter().filter(|l| shape(l) == shape(limit)).count();
-            let id = stable_hash(&[
-                &rule_id.to_le_bytes(),
-                &limit.period.millis.to_le_bytes(),
-                &[limit.algorithm as u8, limit.period.months as u8, twins_before as u8],
-            ]);
-            let (rule, tier) = (Arc::clone(rule), tier.into());
-            Arc::new(Self { id: id >> 16, limit: *limit, rule, rule_id, tier })
-        };
-        limits.iter().enumerate().map(counter).collect()
-    }
-
-    /// The counter of a rule with one limit for everyone.
-    pub fn one(rule: &str, limit: Limit) -> Arc<Self> {
-        Self::list(&rule.into(), DEFAULT, &[limit]).remove(0)
-    }
-
-    /// The counter of a rule's concurrent requests: a sliding log, whose entries are leases.
-    fn of_leases(rule: &Arc<str>, slots: u64) -> Arc<Self> {
-        let period = Period { millis: LEASE, months: 0 };
-        let limit =
-            Limit { amount: slots, capacity: slots, period, algorithm: Algorithm::SlidingLog };
-        let rule_id = stable_hash(&[rule.as_bytes()]);
-        let id = stable_hash(&[&rule_id.to_le_bytes(), Self::CONCURRENT.as_bytes()]) >> 16;
-        Arc::new(Self { id, limit, rule: Arc::clone(rule), rule_id, tier: Self::CONCURRENT.into() })
-    }
-}
-
-/// Stored ids depend on this staying the same on every machine and in every release.
-fn stable_hash(parts: &[&[u8]]) -> u64 {
-    let mut hasher = SipHasher13::new();
-    parts.iter().for_each(|part| hasher.write(part));
-    hasher.finish()
-}
-
 /// Named limits, by tier.
 #[derive(Debug, Clone)]
 pub struct Rule {
@@ -143,7 +78,7 @@ pub(crate) const LIMITS: Counting = Counter::list;
 pub(crate) const LEASES: Counting =
     |rule, _, limits| limits.iter().map(|limit| Counter::of_leases(rule, limit.amount)).collect();
 pub(crate) const MESSAGES: Counting =
-    |rule, tier, limits| Counter::list(&format!("{rule} messages").into(), tier, limits);
+    |rule, tier, limits| Counter::built_in(&format!("{rule} messages"), tier, limits);
 
 impl Tiers {
     /// The counters for `caller`, and whether they only stand in for a tier that is lacking.
@@ -182,9 +117,17 @@ impl Tiers {
 impl Rule {
     /// A rule with the same `limits` for everyone.
     pub fn new(name: &str, limits: &str) -> Result<Self, Mistake> {
+        Self::counted(name, limits, LIMITS)
+    }
+
+    pub(crate) fn built_in(name: &str, limits: &str) -> Result<Self, Mistake> {
+        Self::counted(name, limits, |name, tier, limits| Counter::built_in(name, tier, limits))
+    }
+
+    fn counted(name: &str, limits: &str, counting: Counting) -> Result<Self, Mistake> {
         let mut rule = Self::without_limits(name);
         let limits = limits.parse::<Limits>()?.resolve(rule.algorithm)?;
-        rule.limits.0.push((DEFAULT.into(), Counter::list(&rule.name, DEFAULT, &limits)));
+        rule.limits.0.push((DEFAULT.into(), counting(&rule.name, DEFAULT, &limits)));
         Ok(rule)
     }
 
@@ -226,10 +169,10 @@ impl Rule {
         }
     }
 
-    /// The same rule at another cost.
+    /// The same rule at another cost. Any above the largest amount is one that never fits.
     #[must_use]
     pub fn with_cost(self, cost: u64) -> Self {
-        Self { cost, ..self }
+        Self { cost: cost.min(MAX_AMOUNT + 1), ..self }
     }
 
     /// The same rule, with charges that can be settled until the request ends.

@@ -74,6 +74,7 @@ pub struct Tls {
     pub identity: Option<(PathBuf, PathBuf)>,
 }
 
+const MOST_SERVERS: usize = 1000;
 const SCHEMES: [&str; 9] = [
     "local",
     "memory",
@@ -173,6 +174,9 @@ impl RedisUrl {
             return Err(Mistake::new(
                 r#"several hosts need "redis+cluster://" or "redis+sentinel://""#,
             ));
+        }
+        if hosts.split(',').count() > MOST_SERVERS {
+            return Err(Mistake::new(format!("name {MOST_SERVERS} servers at most")));
         }
         let endpoints = hosts.split(',').map(|host| Endpoint::parse(host.trim(), default_port));
         self.endpoints = endpoints.collect::<Option<_>>().ok_or_else(|| {

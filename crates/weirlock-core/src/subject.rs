@@ -13,6 +13,7 @@ use crate::networks::parse_network;
 use crate::text::{Mistake, quoted};
 
 const LONGEST_ID: usize = 64;
+const LONGEST_ACCOUNT: usize = 4096;
 const DIGEST_DIGITS: usize = 32;
 
 /// A subject in the one spelling that stores, logs and people use: `ip:203.0.113.7`,
@@ -73,7 +74,10 @@ impl Subject {
 
     /// An account that someone tries to log in to. Its name is normalised, so that no other
     /// spelling of it has a count of its own, and only a digest is kept.
+    ///
+    /// Names that are too long to be anyone's share one count, and cost no work.
     pub fn account(name: &str) -> Self {
+        let name = if name.len() > LONGEST_ACCOUNT { "" } else { name };
         let is_visible = |c: &char| !c.is_whitespace() && !c.is_control() && !is_invisible(*c);
         let plain = name.nfkd().filter(|&c| !is_combining_mark(c)).filter(is_visible);
         let folded: String =
@@ -119,17 +123,21 @@ impl Subject {
     pub fn parse(text: &str, ipv6_prefix: u8) -> Result<Self, Mistake> {
         let text = text.trim();
         let (kind, id) = text.split_once(':').unwrap_or((text, ""));
+        let (id, digits) = (id.trim_start(), id.trim_start().to_ascii_lowercase());
         match (kind.to_ascii_lowercase().as_str(), id) {
             ("global", "") => Ok(Self::global()),
             ("ip", "unknown") => Ok(Self::address(None, 0)),
-            ("ip", address) => Self::parse_address(address.trim(), ipv6_prefix),
-            (kind @ ("key" | "pass" | "account"), digits) if is_digest(digits) => {
+            ("ip", address) => Self::parse_address(address, ipv6_prefix),
+            (kind @ ("key" | "pass" | "account"), _) if is_digest(&digits) => {
                 Ok(Self::format(format_args!("{kind}:{digits}")))
             }
             ("account", name) if !name.is_empty() => Ok(Self::account(name)),
             // What was typed may be the key itself, so it isn't repeated.
             ("key", _) => Err(Mistake::new(
                 r#""key:" takes a key's digest (the first 32 hex digits of its SHA-256), not the key"#,
+            )),
+            ("pass", _) => Err(Mistake::new(
+                r#""pass:" takes a pass's id, as the log and the dashboard show it, not the pass"#,
             )),
             (kind @ ("user" | "id"), _) if !id.is_empty() => Ok(match id.split_once('#') {
                 Some((start, digits))
@@ -143,7 +151,7 @@ impl Subject {
             }),
             _ => Self::parse_address(text, ipv6_prefix).map_err(|_| {
                 Mistake::new(format!(
-                    "{} is not a subject: give an address, a range, user:ID or key:DIGEST",
+                    "{} is not a subject: give an address, a range, user:ID, key:DIGEST or id:TEXT",
                     quoted(text)
                 ))
             }),

@@ -1,6 +1,5 @@
 //! Reading what people type, and saying what was wrong with it.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 /// A mistake in a short text, such as a limit or a duration.
@@ -34,9 +33,33 @@ impl Mistake {
     }
 }
 
-/// A file's text. A byte order mark selects UTF-16 and is dropped.
-pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    encoding_rs::UTF_8.decode(bytes).0
+/// A file's text, with plain line endings. A byte order mark selects UTF-16. All marks are dropped,
+/// as files that were joined have one each.
+pub fn decode(bytes: &[u8]) -> String {
+    let text = encoding_rs::UTF_8.decode(bytes).0;
+    text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{feff}', "")
+}
+
+/// `text`, unless its file was in another encoding. A comment may be, so this is for what counts.
+pub(crate) fn legible(text: &str) -> Result<&str, Mistake> {
+    if text.contains([char::REPLACEMENT_CHARACTER, '\0']) {
+        return Err(Mistake::new("this isn't UTF-8: save the whole file as that"));
+    }
+    Ok(text)
+}
+
+/// Has `read` take each line of a file that is left with anything once it is `uncommented`.
+pub(crate) fn each_line(
+    bytes: &[u8],
+    uncommented: fn(&str) -> &str,
+    mut read: impl FnMut(&str) -> Result<(), Mistake>,
+) -> Result<(), Mistake> {
+    let text = decode(bytes);
+    let lines = (1..).zip(text.lines().map(|line| uncommented(line.trim()).trim_end()));
+    lines.filter(|(_, line)| !line.is_empty()).try_for_each(|(number, line)| {
+        let result = legible(line).and_then(&mut read);
+        result.map_err(|mistake| Mistake::new(format!("line {number}: {mistake}")))
+    })
 }
 
 /// `text` in quotes, escaped and shortened, so that it stays text on one line.

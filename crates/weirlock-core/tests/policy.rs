@@ -100,6 +100,10 @@ fn an_error_never_shows_a_password() {
         "store = 'redis+unix:///:hunter2@/run/redis.sock'",
         "Password = 'hunter2'",
         "secret = 'hunter2'",
+        "secret = [\n'hunter2-0123456789'\n'hunter2-9876543210=',\n]",
+        "secret = [\n'hunter2-0123456789',\n\n'hunter2',\n]",
+        "secret = '''\nhunter2==\n'''",
+        "challenge = { provider = 'turnstile', secret_key = 'hunter2' }",
     ] {
         let error = read(text).unwrap_err();
         assert!(!error.contains("hunter2"), "{error}");
@@ -115,4 +119,11 @@ fn later_layers_beat_earlier_ones() {
     let policy = Policy::read(Some(&file), &layers, &|_| unreachable!()).unwrap();
     assert_eq!(policy.storage.url.to_string(), "memory://");
     assert_eq!((policy.mode, policy.storage.name()), (Mode::Shadow, "shop"));
+}
+
+#[test]
+fn a_later_version_is_named_before_any_of_its_keys() {
+    assert!(read(format!("version = 1{POLICY}")).is_ok());
+    assert!(read("novelty = true\nversion = 2").unwrap_err().contains("upgrade Weirlock"));
+    assert!(read("version = '1.0'").unwrap_err().contains("which is 1"));
 }

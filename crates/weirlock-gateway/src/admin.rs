@@ -19,7 +19,12 @@ pub(crate) fn start(admin: Server, shield: &Shield, gateway: &Server) {
             // A store's outage is no reason to restart the gateway, so it is still 200.
             "/health" => {
                 let health = shield.health();
-                json(&json!({ "healthy": health.is_healthy(), "store": health.store, "error": health.error }))
+                json(&json!({
+                    "healthy": health.is_healthy(),
+                    "store": health.store,
+                    "error": health.error,
+                    "degraded_for": health.degraded_for.map(|time| time.as_secs_f64()),
+                }))
             }
             "/metrics" => content("text/plain; version=0.0.4; charset=utf-8", shield.metrics()),
             _ => problem(404, "The admin port has /health and /metrics"),

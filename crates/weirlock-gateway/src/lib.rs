@@ -14,7 +14,6 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use tokio::signal::unix::{SignalKind, signal};
 use tower_layer::Layer;
 use weirlock::Shield;
 
@@ -64,7 +63,7 @@ impl Gateway {
     pub fn run(self, shield: Shield) -> io::Result<()> {
         server::runtime(self.workers)?.block_on(async {
             let (server, log) = (Server::bind(self.listen, self.limits, self.log)?, self.log);
-            let (mut hangups, reloading) = (signal(SignalKind::hangup())?, shield.clone());
+            let (mut hangups, reloading) = (server::system::reload_signal()?, shield.clone());
             tokio::spawn(async move {
                 while hangups.recv().await.is_some() {
                     let shield = reloading.clone();
@@ -72,7 +71,8 @@ impl Gateway {
                 }
             });
             if let Some(address) = self.admin {
-                admin::start(Server::bind(address, self.limits, log)?, &shield, &server);
+                let limits = Limits { connections: 256, ..self.limits };
+                admin::start(Server::bind(address, limits, log)?, &shield, &server);
             }
             shield.finish(shield.warm_up()).await;
 

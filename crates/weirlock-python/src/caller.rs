@@ -6,7 +6,7 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyInt, PyMapping, PyString};
 
-use crate::errors::PolicyError;
+use crate::errors::exception;
 
 /// A client whose identity the app has verified.
 #[pyclass(frozen, eq, module = "weirlock")]
@@ -57,8 +57,8 @@ impl Caller {
 
     /// Whom this caller's counts belong to, such as "user:42".
     #[getter]
-    fn subject(&self) -> String {
-        self.0.subject().to_string()
+    fn subject(&self) -> &str {
+        self.0.subject()
     }
 
     #[getter]
@@ -83,9 +83,7 @@ impl Caller {
         }
         for item in limits.map(PyMappingMethods::items).transpose()?.into_iter().flatten() {
             let (rule, limit): (String, String) = item.extract()?;
-            caller = caller
-                .with_limit(&rule, &limit)
-                .map_err(|fault| PolicyError::new_err(fault.message))?;
+            caller = caller.with_limit(&rule, &limit).map_err(exception)?;
         }
         Ok(Self(caller))
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyDict, PyMapping, PyString};
+use pyo3::types::{PyBool, PyDict, PyInt, PyMapping, PyString};
 use weirlock::Shield;
 use weirlock::door::Clock;
 use weirlock_core::MAX_AMOUNT;
@@ -46,7 +46,9 @@ impl Rule {
     }
 
     fn with_cost(&self, amount: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Ok(Self(self.0.clone().with_cost(cost(amount)?)))
+        // It may be a client's number, so one that is too large is refused rather than an error.
+        let is_huge = amount.is_instance_of::<PyInt>() && amount.gt(MAX_AMOUNT)?;
+        Ok(Self(self.0.clone().with_cost(if is_huge { u64::MAX } else { cost(amount)? })))
     }
 
     fn held(&self) -> Self {
@@ -167,9 +169,7 @@ impl Engine {
     }
 
     fn expect(&self, rule: &Rule) {
-        if rule.0.challenges() {
-            self.shield.expect_passes();
-        }
+        self.shield.expect(&rule.0);
     }
 
     fn uses_passes(&self) -> bool {

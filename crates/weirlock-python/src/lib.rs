@@ -1,5 +1,6 @@
 //! `weirlock._native`: the engine, as Python sees it. `_native.pyi` documents the interface.
 
+mod bell;
 mod caller;
 mod decision;
 mod engine;
@@ -38,6 +39,11 @@ mod _native {
     use crate::operator::Operator;
     #[pymodule_export]
     use crate::visit::Visit;
+
+    #[pymodule_export]
+    const MAX_BLOCK_LIST_SIZE: usize = weirlock_core::manual::MAX_BLOCK_LIST_SIZE;
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
 
     #[pyfunction]
     fn run_command(arguments: Vec<OsString>, routes: &Bound<'_, PyAny>) -> u8 {

@@ -4,9 +4,6 @@
 //! inbox, and a byte on a socket wakes the loop to collect them.
 
 use std::collections::HashMap;
-use std::io::{Read, Write};
-use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
@@ -14,31 +11,25 @@ use pyo3::{PyTraverseError, PyVisit, intern};
 use weirlock::Decision;
 use weirlock::door::Query;
 
+use crate::bell::Bell;
 use crate::engine::Engine;
 use crate::events::locked;
 use crate::visit::Visit;
 
 type Ticket = u64;
 
-/// It owns both ends of the socket, so a late wake never meets a closed one.
 pub(crate) struct Inbox {
     decisions: Mutex<Vec<(Ticket, Decision)>>,
-    bell: UnixStream,
-    ear: UnixStream,
+    pub(crate) bell: Bell,
 }
 
 impl Inbox {
-    pub(crate) fn wake(&self) {
-        // If the socket is full, the loop has been woken already.
-        let _ = (&self.bell).write(&[0]);
-    }
-
     fn put(&self, ticket: Ticket, decision: Decision) {
         let mut decisions = locked(&self.decisions);
         decisions.push((ticket, decision));
         if decisions.len() == 1 {
             drop(decisions);
-            self.wake();
+            self.bell.ring();
         }
     }
 }
@@ -56,16 +47,13 @@ pub(crate) struct Mailbox {
 impl Mailbox {
     #[new]
     fn new(engine: Py<Engine>) -> PyResult<Self> {
-        let (bell, ear) = UnixStream::pair()?;
-        bell.set_nonblocking(true)?;
-        ear.set_nonblocking(true)?;
-        let inbox = Arc::new(Inbox { decisions: Mutex::default(), bell, ear });
+        let inbox = Arc::new(Inbox { decisions: Mutex::default(), bell: Bell::new()? });
         engine.get().events.wake_through(&inbox);
         Ok(Self { engine, inbox, outbox: Vec::new(), waiting: HashMap::new(), last_ticket: 0 })
     }
 
-    fn fileno(&self) -> RawFd {
-        self.inbox.ear.as_raw_fd()
+    fn fileno(&self) -> i32 {
+        self.inbox.bell.descriptor
     }
 
     fn post(&mut self, visit: Bound<'_, Visit>, future: Py<PyAny>) -> bool {
@@ -87,7 +75,7 @@ impl Mailbox {
     fn collect(this: &Bound<'_, Self>) {
         let (py, mut mailbox) = (this.py(), this.borrow_mut());
         // Before the decisions are taken: one that comes after that rings again.
-        let _ = (&mailbox.inbox.ear).read(&mut [0; 64]);
+        mailbox.inbox.bell.silence();
         let decisions = std::mem::take(&mut *locked(&mailbox.inbox.decisions));
         for (ticket, decision) in decisions {
             let Some((visit, future)) = mailbox.waiting.remove(&ticket) else { continue };

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::PyString;
+use pyo3::types::{PyDelta, PyString};
 use weirlock::{Ban, Error};
 use weirlock_core::time::parse_duration;
 
@@ -86,6 +87,10 @@ fn json(ban: &Ban) -> String {
 pub(crate) fn duration(length: &Bound<'_, PyAny>) -> PyResult<Duration> {
     match length.cast::<PyString>() {
         Ok(text) => parse_duration(text.to_str()?).map(Duration::from_millis).map_err(exception),
-        Err(_) => length.extract(),
+        Err(_) if length.is_instance_of::<PyDelta>() => length.extract(),
+        Err(_) => Err(PyTypeError::new_err(format!(
+            r#"a duration is a timedelta, or text with a unit like "90s", not {}"#,
+            length.repr()?
+        ))),
     }
 }

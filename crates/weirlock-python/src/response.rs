@@ -4,8 +4,10 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
+use weirlock::door::Reply;
 use weirlock_core::response::Header;
 
+use crate::gate::parts;
 use crate::scope::{as_list, pair};
 use crate::visit::Visit;
 
@@ -49,6 +51,26 @@ impl Stage {
             || message.call_method1(intern!(py, "get"), (intern!(py, "more_body"),))?.is_truthy();
         Ok(self == Self::Close || self == Self::Body && !has_more()?)
     }
+}
+
+/// A response's start, and its body.
+pub(crate) type Messages<'py> = (Bound<'py, PyDict>, Bound<'py, PyDict>);
+
+/// The whole of `reply`, with the visit's headers.
+pub(crate) fn messages<'py>(
+    visit: &Visit,
+    py: Python<'py>,
+    reply: &Reply,
+) -> PyResult<Messages<'py>> {
+    let (status, headers, body) = parts(py, reply);
+    let (start, end, headers) = (PyDict::new(py), PyDict::new(py), PyList::new(py, headers)?);
+    stamp(visit, &headers)?;
+    start.set_item(intern!(py, "type"), intern!(py, "http.response.start"))?;
+    start.set_item(intern!(py, "status"), status)?;
+    start.set_item(intern!(py, "headers"), headers)?;
+    end.set_item(intern!(py, "type"), intern!(py, "http.response.body"))?;
+    end.set_item(intern!(py, "body"), body)?;
+    Ok((start, end))
 }
 
 /// An ASGI `message` that starts a response, with the visit's headers.

@@ -6,6 +6,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFrozenSet, PyInt, PyList, PyMapping, PySet, PyString, PyTuple};
 use weirlock_core::policy::{Setting, Value};
 
+use crate::errors::PolicyError;
+
 /// No setting is this deep, but a list may hold itself.
 const DEEPEST: usize = 8;
 
@@ -25,6 +27,9 @@ pub(crate) fn entries(
 }
 
 fn setting(object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Setting> {
+    if depth > DEEPEST {
+        return Err(PolicyError::new_err("a setting holds itself, or is nested too deeply"));
+    }
     let kind = object.get_type();
     let is_list = object.is_instance_of::<PyList>()
         || object.is_instance_of::<PyTuple>()
@@ -40,11 +45,11 @@ fn setting(object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Setting> {
         Value::Text(format!("{}ms", duration.as_millis()))
     } else if kind.module()? == "ipaddress" || object.hasattr("__fspath__")? {
         Value::Text(object.str()?.to_string())
-    } else if is_list && depth < DEEPEST {
+    } else if is_list {
         Value::List(
             object.try_iter()?.map(|item| setting(&item?, depth + 1)).collect::<PyResult<_>>()?,
         )
-    } else if let (Ok(mapping), ..DEEPEST) = (object.cast::<PyMapping>(), depth) {
+    } else if let Ok(mapping) = object.cast::<PyMapping>() {
         Value::Table(entries(mapping, depth + 1)?)
     } else {
         Value::Other(kind.name()?.to_string())

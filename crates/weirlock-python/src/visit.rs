@@ -16,7 +16,7 @@ use crate::caller::Caller;
 use crate::decision::Decision;
 use crate::engine::{Engine, Rule, whole_number};
 use crate::gate::{self, Parts, Submission};
-use crate::response::{Stage, with_headers};
+use crate::response::{Messages, Stage, messages, with_headers};
 use crate::scope::Scope;
 
 #[pyclass]
@@ -252,6 +252,21 @@ impl Visit {
         scope.root_path = request.root_path.as_ref().map(|root| root.bind(py).clone());
         let reply = shield.refusal(&request.visit, &self.decision, &scope);
         Ok(gate::parts(py, &reply.ok_or_else(|| PyRuntimeError::new_err("not refused"))?))
+    }
+
+    /// It is one call, as a flood of refusals should cost little.
+    fn end_if_refused<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Messages<'py>>> {
+        let Some(request) = self.request.as_mut().filter(|r| !r.is_websocket) else {
+            return Ok(None);
+        };
+        let (shield, scope) = (&self.engine.get().shield, Scope::read(request.scope.bind(py))?);
+        let Some(reply) = shield.refusal(&request.visit, &self.decision, &scope) else {
+            return Ok(None);
+        };
+        shield.answered(&mut request.visit, &self.decision, reply.status, Routing::Unknown);
+        shield.observe(&request.visit, &self.decision, &scope);
+        request.visit.close();
+        messages(self, py, &reply).map(Some)
     }
 
     fn at_gate<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {

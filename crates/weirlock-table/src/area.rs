@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use weirlock_core::time::Millis;
 
 use crate::layout::{EVICTIONS, LISTS};
+use crate::memory;
 use crate::stripe::Stripe;
 
 const SLOTS: usize = 8;
@@ -58,6 +59,15 @@ impl<'a, const N: usize> Area<'a, N> {
 
     pub(crate) fn get(&self, fingerprint: u64) -> Option<[u64; N]> {
         self.find(fingerprint).map(|slot| self.payload(slot))
+    }
+
+    /// Starts fetching both of the key's buckets, so that their cache misses overlap.
+    #[inline]
+    pub(crate) fn prefetch(&self, fingerprint: u64) {
+        for bucket in self.homes(fingerprint) {
+            let words = &self.stripe.words[self.start + bucket * Self::BUCKET_WORDS..];
+            words[..Self::BUCKET_WORDS].iter().step_by(8).for_each(memory::prefetch);
+        }
     }
 
     pub(crate) fn put(&self, fingerprint: u64, payload: [u64; N], now: Millis) {

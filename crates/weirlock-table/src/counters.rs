@@ -23,7 +23,14 @@ impl Table {
 }
 
 impl Counters<'_> {
+    /// Starts fetching what `read` will need.
+    #[inline]
+    pub(crate) fn expect(&self, home: Home, charge: &Charge) {
+        self.prefetch(fingerprint(home.hash, charge.counter.id));
+    }
+
     /// The usage at `now`.
+    #[inline]
     pub(crate) fn read(&self, home: Home, charge: &Charge, now: Millis) -> Usage {
         let (key, limit) = (fingerprint(home.hash, charge.counter.id), &charge.limit());
         match limit.algorithm {
@@ -33,6 +40,7 @@ impl Counters<'_> {
     }
 
     /// Makes a charge that fits beside `usage`, and returns the usage that this leaves.
+    #[inline]
     pub(crate) fn charge(&self, home: Home, charge: &Charge, usage: Usage, now: Millis) -> Usage {
         let (key, limit) = (fingerprint(home.hash, charge.counter.id), &charge.counter.limit);
         let cost = charge.taken(usage, now);

@@ -48,6 +48,10 @@ impl Table {
     /// Carries out `plan`, and leaves it tightened.
     pub fn decide(&self, plan: &mut Plan, now: Millis) -> Result<Outcome, Error> {
         let locked = Locked::new(self, plan)?;
+        for charge in &plan.charges {
+            let (stripe, home) = locked.of(&charge.subject);
+            self.counters(stripe).expect(home, charge);
+        }
         let mut outcome = Outcome { now, ..Outcome::default() };
         if let Some(scoring) = &plan.scoring {
             let (stripe, home) = locked.of(&scoring.client);
@@ -78,15 +82,23 @@ impl Table {
         Ok(outcome)
     }
 
-    /// Makes `charge` if it fits, and returns the usage that this leaves. It is [`Self::decide`]
-    /// for the simplest of plans, at a fraction of the cost.
+    /// Makes `charge` if it fits, and returns the usage that this leaves, and when. It is
+    /// [`Self::decide`] for the simplest of plans, at a fraction of the cost.
+    ///
+    /// `now` runs while the count is on its way from memory, and may call the charge off.
     #[inline]
-    pub fn admit(&self, charge: &Charge, now: Millis) -> Option<Usage> {
+    pub fn admit(
+        &self,
+        charge: &Charge,
+        now: impl FnOnce() -> Option<Millis>,
+    ) -> Option<(Usage, Millis)> {
         let home = self.home(&charge.subject);
         let stripe = self.lock(home.stripe).ok()?;
         let counters = self.counters(&stripe);
+        counters.expect(home, charge);
+        let now = now()?;
         let usage = counters.read(home, charge, now);
-        charge.fits(usage, now).then(|| counters.charge(home, charge, usage, now))
+        charge.fits(usage, now).then(|| (counters.charge(home, charge, usage, now), now))
     }
 
     /// Forgets `subject`'s usage of the `counters` with these ids.

@@ -4,12 +4,12 @@
 //! it. So readers need no lock, and a writer that is killed changes nothing.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Mutex, PoisonError};
 
 use crate::layout::{DOCUMENT_LOCK, DOCUMENT_POINTER, PAGE, checksum};
+use crate::system::{read_at, write_at};
 use crate::{Error, Table};
 
 /// A document starts with its length and its checksum.
@@ -73,7 +73,7 @@ impl Table {
             }
             Document::InFile(file) => {
                 let prefix = [new.len() as u64, checksum(&new)].map(u64::to_le_bytes);
-                file.write_all_at(&[prefix.as_flattened(), &new].concat(), at)?;
+                write_at(file, &[prefix.as_flattened(), &new].concat(), at)?;
                 file.sync_data()?;
             }
         }
@@ -88,9 +88,9 @@ impl Table {
 
 fn read(file: &File, at: u64) -> Option<Vec<u8>> {
     let mut prefix = [[0; 8]; 2];
-    file.read_exact_at(prefix.as_flattened_mut(), at).ok()?;
+    read_at(file, prefix.as_flattened_mut(), at).ok()?;
     let [length, sum] = prefix.map(u64::from_le_bytes);
     let mut bytes = vec![0; length.min(file.metadata().ok()?.len()) as usize];
-    file.read_exact_at(&mut bytes, at + PREFIX as u64).ok()?;
+    read_at(file, &mut bytes, at + PREFIX as u64).ok()?;
     (checksum(&bytes) == sum).then_some(bytes)
 }

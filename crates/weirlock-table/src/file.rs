@@ -3,62 +3,47 @@
 //! Every user holds a shared lock on the file. So whoever gets the exclusive lock is alone, and
 //! may make the table, or reset mutexes that a power cut or a copy has left in any state.
 
-use std::fs::{File, Permissions, TryLockError};
+use std::fs::{File, TryLockError};
 use std::io::{self, Read, Seek};
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use rustix::fs::{Mode, OFlags};
-use rustix::io::Errno;
-
 use crate::layout::Header;
 use crate::memory::Memory;
+use crate::system::{self, write_at};
 use crate::{Error, Options};
 
 /// Making a large table on a slow disk takes a while.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-pub(crate) fn open(path: &Path, options: Options) -> Result<(File, Memory, Header), Error> {
-    let file = open_private(path, options.create.is_some())?;
-    let started = Instant::now();
+pub(crate) struct Opened {
+    pub(crate) file: File,
+    /// It holds the shared lock.
+    pub(crate) presence: File,
+    pub(crate) memory: Memory,
+    pub(crate) header: Header,
+}
+
+pub(crate) fn open(path: &Path, options: Options) -> Result<Opened, Error> {
+    let file = system::open_own(path, options.create.is_some())?;
+    let (presence, started) = (system::presence(&file, path)?, Instant::now());
     loop {
-        if acquired(file.try_lock())? {
+        if acquired(presence.try_lock())? {
             prepare(&file, options)?;
-            file.unlock()?;
+            presence.unlock()?;
         }
-        if acquired(file.try_lock_shared())? {
+        if acquired(presence.try_lock_shared())? {
             if let Some(header) = read_header(&file, options)? {
                 let memory = Memory::shared(&file, header.size)?;
-                return Ok((file, memory, header));
+                return Ok(Opened { file, presence, memory, header });
             }
             // Its maker was killed halfway.
-            file.unlock()?;
+            presence.unlock()?;
         }
         if started.elapsed() > PATIENCE {
             return Err(Error::Stuck);
         }
         std::thread::sleep(Duration::from_millis(2));
-    }
-}
-
-fn open_private(path: &Path, create: bool) -> Result<File, Error> {
-    let mut flags = OFlags::RDWR | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK;
-    flags.set(OFlags::CREATE, create);
-    let file = match rustix::fs::open(path, flags, Mode::RUSR | Mode::WUSR) {
-        Err(Errno::LOOP) => {
-            return Err(Error::Unusable("it is a symbolic link: name the file".into()));
-        }
-        opened => File::from(opened.map_err(io::Error::from)?),
-    };
-    let metadata = file.metadata()?;
-    if !metadata.is_file() {
-        Err(Error::Unusable("it is not a regular file".into()))
-    } else if metadata.uid() != rustix::process::geteuid().as_raw() {
-        let owner = metadata.uid();
-        Err(Error::Unusable(format!("it belongs to the user with id {owner}: run as that user")))
-    } else {
-        Ok(file)
     }
 }
 
@@ -85,7 +70,7 @@ fn read_header(mut file: &File, options: Options) -> Result<Option<Header>, Erro
 /// Makes the file fit for use. No other process has it open.
 fn prepare(file: &File, options: Options) -> Result<(), Error> {
     let existing = read_header(file, options)?;
-    file.set_permissions(Permissions::from_mode(0o600))?;
+    system::make_private(file)?;
     let is_new = existing.is_none();
     let header = match (existing, options.create) {
         (Some(header), _) => header,
@@ -97,7 +82,7 @@ fn prepare(file: &File, options: Options) -> Result<(), Error> {
     }
     options.locking.reset(Memory::shared(file, header.size)?.words())?;
     if is_new {
-        file.write_all_at(&header.encode(), 0)?;
+        write_at(file, &header.encode(), 0)?;
     }
     Ok(())
 }
@@ -105,8 +90,8 @@ fn prepare(file: &File, options: Options) -> Result<(), Error> {
 /// Writes every page now: touching a hole on a full file system would kill the process.
 fn allocate(file: &File, size: usize) -> io::Result<()> {
     file.set_len(0)?;
-    file.write_all_at(&Header::UNFINISHED, 0)?;
+    write_at(file, &Header::UNFINISHED, 0)?;
     let zeros = vec![0; 1 << 20];
     let mut offsets = (Header::UNFINISHED.len()..size).step_by(zeros.len());
-    offsets.try_for_each(|at| file.write_all_at(&zeros[..zeros.len().min(size - at)], at as u64))
+    offsets.try_for_each(|at| write_at(file, &zeros[..zeros.len().min(size - at)], at as u64))
 }

@@ -18,12 +18,13 @@ mod lock;
 mod log;
 mod memory;
 mod notes;
-mod process;
 mod profiles;
 mod records;
 mod series;
 mod stripe;
+pub mod system;
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -31,12 +32,12 @@ use siphasher::sip128::SipHasher13;
 use weirlock_core::Subject;
 
 use crate::document::Document;
+use crate::file::Opened;
 use crate::layout::{Header, Layout, STRIPES};
 pub use crate::lock::Locking;
 use crate::lock::Locks;
 use crate::memory::Memory;
 pub use crate::notes::Note;
-pub use crate::process::process_id;
 use crate::stripe::Stripe;
 
 /// Why a table can't be opened or used.
@@ -72,7 +73,8 @@ pub struct Table {
     hasher: SipHasher13,
     locks: Locks,
     document: Document,
-    path: Option<PathBuf>,
+    /// The file's path, and the lock that shows that it is in use.
+    place: Option<(PathBuf, File)>,
 }
 
 /// Where a subject's state lives: its stripe, and the keyed hash that its slots are found by.
@@ -92,9 +94,9 @@ impl Table {
 
     /// The table in the file at `path`, shared with every process that opens it.
     pub fn open(path: &Path, options: Options) -> Result<Self, Error> {
-        let (file, memory, header) = file::open(path, options)?;
+        let Opened { file, presence, memory, header } = file::open(path, options)?;
         let locks = Locks::for_processes(path, options)?;
-        Ok(Self::new(memory, &header, locks, Document::InFile(file), Some(path.into())))
+        Ok(Self::new(memory, &header, locks, Document::InFile(file), Some((path.into(), presence))))
     }
 
     fn new(
@@ -102,15 +104,15 @@ impl Table {
         header: &Header,
         locks: Locks,
         document: Document,
-        path: Option<PathBuf>,
+        place: Option<(PathBuf, File)>,
     ) -> Self {
         let hasher = SipHasher13::new_with_keys(header.key[0], header.key[1]);
-        Self { memory, layout: Layout::new(header.size), hasher, locks, document, path }
+        Self { memory, layout: Layout::new(header.size), hasher, locks, document, place }
     }
 
     /// The table's file, if it has one.
     pub fn path(&self) -> Option<&Path> {
-        self.path.as_deref()
+        self.place.as_ref().map(|(path, _)| path.as_path())
     }
 
     /// The table's size in bytes.

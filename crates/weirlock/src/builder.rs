@@ -1,5 +1,6 @@
 //! Setting up a shield.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ use crate::{Error, Operator, PolicyError, Shield, location};
 pub struct Builder {
     file: Option<PathBuf>,
     text: Option<File>,
+    texts: BTreeMap<&'static str, Setting>,
     settings: Vec<(Setting, Setting)>,
     listener: Option<Listener>,
     clock: Clock,
@@ -44,17 +46,17 @@ impl Builder {
 
     /// The limit for every client on every path, such as `300/minute`.
     pub fn limit(self, limit: &str) -> Self {
-        self.settings([("limit".into(), limit.into())])
+        self.set("limit", limit)
     }
 
     /// Where counts are kept: `local://` (the default), `memory://` or a Redis URL.
     pub fn store(self, url: &str) -> Self {
-        self.settings([("store".into(), url.into())])
+        self.set("store", url)
     }
 
     /// Keeps this app's counts apart from those of others on the same host or Redis.
     pub fn name(self, name: &str) -> Self {
-        self.settings([("name".into(), name.into())])
+        self.set("name", name)
     }
 
     /// Calls `listener` with each event, from any thread. It must return quickly.
@@ -128,12 +130,15 @@ impl Builder {
         Operator::open(dialer(&policy.storage)?, policy, self.clock)
     }
 
+    fn set(mut self, key: &'static str, text: &str) -> Self {
+        self.texts.insert(key, text.into());
+        self
+    }
+
     fn source(&self) -> Result<Source, PolicyError> {
-        Source::new(
-            self.file.as_deref(),
-            self.text.clone(),
-            Value::Table(self.settings.clone()).into(),
-        )
+        let texts = self.texts.iter().map(|(&key, text)| (key.into(), text.clone()));
+        let arguments = Value::Table(texts.chain(self.settings.clone()).collect());
+        Source::new(self.file.as_deref(), self.text.clone(), arguments.into())
     }
 }
 

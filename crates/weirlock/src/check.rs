@@ -11,7 +11,14 @@ use weirlock_core::text::quoted;
 use weirlock_core::{Charge, MAX_AMOUNT, Mode, Rule, Subject, Visit};
 
 use crate::door::Progress;
-use crate::{Decision, Error, Shield, Verdict};
+use crate::{Decision, Error, PolicyError, Shield, Verdict};
+
+const LONGEST_NAME: usize = 1000;
+
+thread_local! {
+    /// The limit and the rule of this thread's last check on a table.
+    static LAST: RefCell<Option<(String, Arc<Rule>)>> = const { RefCell::new(None) };
+}
 
 /// A charge that is about to be made: see [`Shield::check`].
 #[derive(Debug, Clone, Copy)]
@@ -51,7 +58,10 @@ impl<'a> Check<'a> {
 
     /// Waits for the decision on this thread, for the store's deadline and `max_wait` at most.
     pub fn blocking(self) -> Result<Decision, Error> {
-        let decision = self.shield.wait(self.begin()?);
+        if let Some(decision) = self.repeated() {
+            return Ok(decision);
+        }
+        let decision = self.shield.wait(self.begin_anew()?);
         if !decision.delay.is_zero() {
             std::thread::sleep(decision.delay);
         }
@@ -60,25 +70,26 @@ impl<'a> Check<'a> {
 
     #[doc(hidden)]
     pub fn begin(self) -> Result<Progress, Error> {
+        self.repeated()
+            .map_or_else(|| self.begin_anew(), |decision| Ok(Progress::Decided(decision)))
+    }
+
+    /// A program most often checks one limit many times in a row.
+    #[inline]
+    fn repeated(self) -> Option<Decision> {
+        LAST.with_borrow(|last| {
+            let (limit, rule) = last.as_ref()?;
+            ((&**limit, rule.name()) == (self.limit, self.name)).then(|| self.shortcut(rule))?
+        })
+    }
+
+    fn begin_anew(self) -> Result<Progress, Error> {
         if self.cost > MAX_AMOUNT {
             return Err(Error::Argument(format!("a cost is {MAX_AMOUNT} at most")));
         }
-        // A program most often checks one limit many times in a row.
-        thread_local! {
-            static LAST: RefCell<Option<(String, Duration, Arc<Rule>)>> = const { RefCell::new(None) };
-        }
-        let admitted = LAST.with_borrow(|last| {
-            let (limit, max_wait, rule) = last.as_ref()?;
-            let is_same =
-                (&**limit, *max_wait, rule.name()) == (self.limit, self.max_wait, self.name);
-            is_same.then(|| self.shortcut(rule))?
-        });
-        if let Some(decision) = admitted {
-            return Ok(Progress::Decided(decision));
-        }
         let rule = self.rule()?;
         if self.shield.0.redis.is_none() {
-            LAST.set(Some((self.limit.into(), self.max_wait, Arc::clone(&rule))));
+            LAST.set(Some((self.limit.into(), Arc::clone(&rule))));
         }
         let policy = self.shield.0.source.refreshed(&self.shield.0.host);
         let subject = Subject::of(self.subject, policy.ipv6_prefix);
@@ -93,13 +104,13 @@ impl<'a> Check<'a> {
         let (engine, counter) = (&*self.shield.0, rule.only_counter()?);
         let (host, policy) = (&engine.host, engine.source.peek());
         let is_plain = engine.redis.is_none()
-            && (self.cost > 0 && self.max_wait.is_zero())
+            && ((1..=MAX_AMOUNT).contains(&self.cost) && self.max_wait.is_zero())
             && (policy.ban.is_none() && policy.mode == Mode::Enforce)
             && (host.table.document_version() == 0 && host.is_healthy() && !self.shield.is_off());
-        let now =
-            is_plain.then(|| host.clock.now()).filter(|&now| engine.noted.has(counter, now))?;
-        let charge = Charge::new(Subject::of(self.subject, policy.ipv6_prefix), counter, self.cost);
-        let usage = host.table.admit(&charge, now)?;
+        let subject = is_plain.then(|| Subject::of(self.subject, policy.ipv6_prefix))?;
+        let charge = Charge::new(subject, counter, self.cost);
+        let now = || Some(host.clock.now()).filter(|&now| engine.noted.has(counter, now));
+        let (usage, now) = host.table.admit(&charge, now)?;
         host.metrics().decision(counter, Verdict::Allow, false);
         host.metrics().verdict(Verdict::Allow, false);
         Some(Decision::admitted(charge, usage, now))
@@ -107,6 +118,9 @@ impl<'a> Check<'a> {
 
     fn rule(self) -> Result<Arc<Rule>, Error> {
         static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        if self.name.len() > LONGEST_NAME {
+            return Err(Error::Argument(format!("a name has {LONGEST_NAME} bytes at most")));
+        }
         let key = HASHER.hash_one((self.name, self.limit, self.max_wait));
         self.shield.0.checks.get_or_insert_with(&key, || {
             if self.name != self.limit
@@ -116,7 +130,8 @@ impl<'a> Check<'a> {
             }
             let max_wait = self.max_wait.as_millis().try_into().unwrap_or(u64::MAX);
             let rule = Rule::new(self.name, self.limit).and_then(|r| r.with_max_wait(max_wait));
-            rule.map(Arc::new).map_err(|mistake| Error::Argument(mistake.within(self.limit)))
+            rule.map(Arc::new)
+                .map_err(|mistake| PolicyError::new(mistake.within(self.limit)).into())
         })
     }
 }

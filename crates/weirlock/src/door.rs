@@ -100,6 +100,7 @@ impl Shield {
                 self.0.seal(Decision::refusal(Verdict::Throttle, wait), None),
             );
         }
+        caller.inspect(|caller| self.check_own_limits(caller, visit.policy()));
         let session = self.session();
         if session.as_ref().is_some_and(|s| !s.is_warm() && !visit.core.is_settled(rules.len() > 0))
         {

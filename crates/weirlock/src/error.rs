@@ -7,10 +7,10 @@ use weirlock_core::text::Mistake;
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The policy can't work.
+    /// A policy or a limit can't work.
     #[error(transparent)]
     Policy(#[from] PolicyError),
-    /// An argument, such as a limit or a subject, can't be read.
+    /// An argument, such as a subject or a duration, can't be read.
     #[error("{0}")]
     Argument(String),
     /// The store can't be opened or reached.
@@ -18,6 +18,7 @@ pub enum Error {
     Store(String),
 }
 
+#[doc(hidden)]
 impl From<Mistake> for Error {
     fn from(mistake: Mistake) -> Self {
         Self::Argument(mistake.message)

@@ -15,6 +15,7 @@ mod fault;
 mod gate;
 mod health;
 mod host;
+mod known_rules;
 mod location;
 mod login;
 mod manual;
@@ -44,5 +45,11 @@ pub use crate::check::Check;
 pub use crate::error::Error;
 pub use crate::events::{Event, EventKind};
 pub use crate::health::Health;
-pub use crate::operator::{Ban, Explanation, Finding, LimitUsage, Operator, Severity, Unbanned};
+pub use crate::operator::{
+    Ban, BanKind, Explanation, Finding, LimitUsage, Operator, Severity, Unbanned,
+};
 pub use crate::shield::Shield;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct TheManualsExample;

@@ -1,8 +1,7 @@
 //! Where a host's table is, and opening it.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::ErrorKind;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
@@ -10,7 +9,7 @@ use std::time::Duration;
 use siphasher::sip::SipHasher13;
 use weirlock_core::policy::Storage;
 use weirlock_core::store_url::StoreUrl;
-use weirlock_table::{Locking, Options, Table};
+use weirlock_table::{Locking, Options, Table, system};
 
 use crate::Error;
 
@@ -35,15 +34,9 @@ pub(crate) fn path(storage: &Storage) -> PathBuf {
     }
 }
 
-/// It depends on nothing that differs between a service and its user's shell.
 fn folder() -> PathBuf {
-    std::env::var_os(FOLDER_VARIABLE).filter(|named| !named.is_empty()).map_or_else(
-        || {
-            let base = if Path::new("/dev/shm").is_dir() { "/dev/shm" } else { "/tmp" };
-            Path::new(base).join(format!("weirlock-{}", rustix::process::geteuid().as_raw()))
-        },
-        PathBuf::from,
-    )
+    let named = std::env::var_os(FOLDER_VARIABLE).filter(|named| !named.is_empty());
+    named.map_or_else(system::default_folder, PathBuf::from)
 }
 
 /// Opens the table's file, making it if need be.
@@ -69,7 +62,7 @@ pub(crate) fn open_existing(storage: &Storage) -> Result<Table, Error> {
                 (StoreUrl::Local(Some(_)), _) => "Check the path".into(),
                 (_, Some(name)) => format!("Has an app named {name:?} run here, as this user?"),
                 (_, None) => {
-                    "Run this in the app's working folder, as its user, or give its name".into()
+                    "Start the app, then run this in its working folder, as its user, or give its name".into()
                 }
             };
             Error::Store(format!("there is no table at {}. {app}", path.display()))
@@ -112,10 +105,10 @@ fn unusable(path: &Path, why: impl std::fmt::Display) -> Error {
 /// The default folder is in a place where anyone could have made it first.
 fn prepare_folder(folder: &Path) -> Result<(), String> {
     let advice = format!("set {FOLDER_VARIABLE} to a folder of this user's");
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    let made = system::make_folder(folder);
     let metadata =
         made.and_then(|()| fs::symlink_metadata(folder)).map_err(|e| format!("{e}: {advice}"))?;
-    let is_own = metadata.is_dir() && metadata.uid() == rustix::process::geteuid().as_raw();
+    let is_own = metadata.is_dir() && system::is_own(&metadata);
     if is_own || std::env::var_os(FOLDER_VARIABLE).is_some() {
         return Ok(());
     }

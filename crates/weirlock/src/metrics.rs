@@ -22,8 +22,8 @@ const DEGRADED_LAPSES: Millis = 5 * SECOND;
 /// A series is stored under its family's name and its labels' values, joined by tabs.
 #[derive(Debug, Clone, Copy)]
 enum Family {
-    Requests = 1,
-    Decisions,
+    Decisions = 1,
+    RuleDecisions,
     Errors,
     Bans,
     Reloads,
@@ -37,10 +37,10 @@ enum Family {
 
 /// The counters: each one's family, name, labels and help.
 const COUNTERS: [(Family, &str, &[&str], &str); 6] = [
-    (Family::Requests, "verdicts", &["verdict", "mode"], "Decisions, by verdict."),
+    (Family::Decisions, "decisions", &["verdict", "mode"], "Decisions, by verdict."),
     (
-        Family::Decisions,
-        "decisions",
+        Family::RuleDecisions,
+        "rule_decisions",
         &["verdict", "mode", "rule"],
         "Decisions, by rule and verdict.",
     ),
@@ -75,6 +75,9 @@ impl<'a> Metrics<'a> {
             self.add_verdict(verdict, false, 0);
         }
         self.add(Family::Bans, 0, String::new, 0);
+        for result in ["passed", "wrong", "expired"] {
+            self.add_submissions(result, 0);
+        }
         self.add(Family::Reloads, 0, || "rejected".into(), 0);
         self.add(Family::Errors, Cause::Timeout as u64, || Cause::Timeout.name(), 0);
         if let Some(started) = self.series(Family::Started, 0, String::new) {
@@ -89,12 +92,12 @@ impl<'a> Metrics<'a> {
     }
 
     fn add_verdict(self, verdict: Verdict, shadow: bool, count: u64) {
-        self.add(Family::Requests, code(verdict, shadow), || labels(verdict, shadow), count);
+        self.add(Family::Decisions, code(verdict, shadow), || labels(verdict, shadow), count);
     }
 
     pub(crate) fn decision(self, counter: &Counter, verdict: Verdict, shadow: bool) {
         let labels = || format!("{}\t{}", labels(verdict, shadow), counter.rule);
-        self.add(Family::Decisions, counter.rule_id ^ code(verdict, shadow), labels, 1);
+        self.add(Family::RuleDecisions, counter.rule_id ^ code(verdict, shadow), labels, 1);
     }
 
     pub(crate) fn error(self, cause: Cause) {
@@ -105,9 +108,13 @@ impl<'a> Metrics<'a> {
         self.add(Family::Bans, 0, String::new, 1);
     }
 
-    /// The results begin with different letters.
     pub(crate) fn submission(self, result: &'static str) {
-        self.add(Family::Submissions, result.as_bytes()[0].into(), || result.into(), 1);
+        self.add_submissions(result, 1);
+    }
+
+    /// The results begin with different letters.
+    fn add_submissions(self, result: &'static str, count: u64) {
+        self.add(Family::Submissions, result.as_bytes()[0].into(), || result.into(), count);
     }
 
     /// The decisions that no worker has taken yet, by label.
@@ -124,7 +131,7 @@ impl<'a> Metrics<'a> {
     pub(crate) fn by_rule(self) -> Vec<RuleCount> {
         let count = |(name, count): (String, u64)| {
             let mut labels = name.splitn(4, '\t');
-            labels.next().filter(|family| family.parse() == Ok(Family::Decisions as u8))?;
+            labels.next().filter(|family| family.parse() == Ok(Family::RuleDecisions as u8))?;
             let (verdict, mode, rule) = (labels.next()?, labels.next()?, labels.next()?);
             let verdict = Verdict::ALL.into_iter().find(|known| known.as_str() == verdict)?;
             Some(RuleCount { rule: rule.into(), verdict, shadow: mode == "shadow", count })
@@ -230,7 +237,7 @@ impl<'a> Metrics<'a> {
 fn label(name: &str) -> Option<String> {
     let (family, label) = name.split_once('\t')?;
     let counts_decisions =
-        [Family::Requests as u8, Family::Decisions as u8].contains(&family.parse().ok()?);
+        [Family::Decisions as u8, Family::RuleDecisions as u8].contains(&family.parse().ok()?);
     counts_decisions.then(|| label.into())
 }
 

@@ -14,6 +14,7 @@ use weirlock_table::Table;
 use crate::catalog::Noted;
 use crate::events::Recent;
 use crate::host::Host;
+use crate::known_rules::KnownRules;
 use crate::redis::Redis;
 use crate::source::Source;
 use crate::tab::Keeper;
@@ -36,6 +37,7 @@ pub(crate) struct Engine {
     pub(crate) stuck_on: ArcSwapOption<Subject>,
     /// The rules of `check`, by a hash of their name and limit.
     pub(crate) checks: Cache<u64, Arc<Rule>>,
+    pub(crate) known_rules: KnownRules,
     pub(crate) recent: Recent,
     pub(crate) noted: Noted,
     pub(crate) evictions_reported: AtomicU64,
@@ -67,6 +69,7 @@ impl Shield {
             last_resort: OnceLock::new(),
             stuck_on: ArcSwapOption::empty(),
             checks: Cache::new(4096),
+            known_rules: KnownRules::default(),
             recent: Recent::new(),
             noted: Noted::new(),
             unheeded: UnheededClients::default(),

@@ -3,10 +3,9 @@
 //! They are looked at by whichever request comes first in each second. So there is no watching
 //! thread to lose in a fork, and a swapped symbolic link is a change like any other.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::{self, Metadata};
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,12 +14,16 @@ use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
 use weirlock_core::Policy;
-use weirlock_core::policy::{File, MAX_FILE_SIZE, PolicyError, Setting, Value};
+use weirlock_core::policy::{File, PolicyError, Setting, Value};
 use weirlock_core::time::{Millis, SECOND};
 
 use crate::events::EventKind;
 use crate::host::Host;
 
+/// In MB. TOML takes up to a hundred times its size to read.
+const LARGEST_POLICY: usize = 4;
+const LARGEST_FILE: usize = 16;
+const LARGEST_IN_ALL: usize = 64;
 /// A file that was written more recently than this may be half written.
 const SETTLING: Duration = Duration::from_millis(200);
 
@@ -38,11 +41,22 @@ pub(crate) struct Source {
 }
 
 /// A file that the policy was read from, and what changes whenever its contents may have.
-type Seen = (PathBuf, Option<(u64, u64, i64, i64)>);
+type Seen = (PathBuf, Option<[u64; 4]>);
 
 fn look_at(path: &Path) -> Seen {
-    let version = |m: Metadata| (m.ino(), m.len(), m.ctime(), m.ctime_nsec());
     (std::path::absolute(path).unwrap_or(path.into()), fs::metadata(path).ok().map(version))
+}
+
+#[cfg(unix)]
+fn version(file: Metadata) -> [u64; 4] {
+    use std::os::unix::fs::MetadataExt;
+    [file.ino(), file.len(), file.ctime() as u64, file.ctime_nsec() as u64]
+}
+
+#[cfg(windows)]
+fn version(file: Metadata) -> [u64; 4] {
+    use std::os::windows::fs::MetadataExt;
+    [file.creation_time(), file.len(), file.last_write_time(), file.file_attributes().into()]
 }
 
 impl Source {
@@ -111,8 +125,13 @@ impl Source {
     fn reload(&self, path: &str, seen: &mut Vec<Seen>, host: &Host) {
         let (mut policy, files) =
             load(self.path.as_deref(), self.text.as_ref(), &self.folder, &self.overrides);
-        if self.path.as_ref().is_some_and(|path| fs::metadata(path).is_ok_and(|m| m.len() == 0)) {
-            policy = Err(PolicyError::new("the file is empty"));
+        // That is what a failed download or a full disk leaves.
+        let is_emptied = |file: &&Seen| {
+            (Some(&file.0) == self.path.as_ref() || !seen.contains(file))
+                && fs::metadata(&file.0).is_ok_and(|metadata| metadata.len() == 0)
+        };
+        if let Some((empty, _)) = files.iter().find(is_emptied) {
+            policy = Err(PolicyError::new(format!("{} is empty", empty.display())));
         }
         *seen = files;
         host.metrics().reload(policy.is_ok());
@@ -143,14 +162,22 @@ fn load(
     folder: &Path,
     overrides: &[Setting],
 ) -> (Result<Policy, PolicyError>, Vec<Seen>) {
-    let seen = RefCell::new(Vec::new());
-    let read = |path: &Path| {
+    let (seen, size) = (RefCell::new(Vec::new()), Cell::new(0));
+    let read = |path: &Path, most| {
         seen.borrow_mut().push(look_at(path));
-        read(path).map_err(|why| format!("can't read {}: {why}", path.display()))
+        let bytes =
+            read(path, most).map_err(|why| format!("can't read {}: {why}", path.display()))?;
+        size.update(|size| size + bytes.len());
+        let too_much = || format!("a policy's files are {LARGEST_IN_ALL} MB at most, in all");
+        (size.get() <= LARGEST_IN_ALL << 20).then_some(bytes).ok_or_else(too_much)
     };
-    let file = path.map(|path| Ok(File::new(path.display().to_string(), &read(path)?))).transpose();
+    let file = path
+        .map(|path| Ok(File::new(path.display().to_string(), &read(path, LARGEST_POLICY)?)))
+        .transpose();
     let policy = file.map_err(|why: String| PolicyError::new(why)).and_then(|file| {
-        Policy::read(file.as_ref().or(text), overrides, &|name| read(&folder.join(name)))
+        Policy::read(file.as_ref().or(text), overrides, &|name| {
+            read(&folder.join(name), LARGEST_FILE)
+        })
     });
     let policy = policy.and_then(|policy| match policy.challenges.captcha {
         Some(_) if !cfg!(feature = "captcha") => {
@@ -161,14 +188,11 @@ fn load(
     (policy, seen.into_inner())
 }
 
-fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if fs::File::open(path)?.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_SIZE
-    {
-        return Err(io::Error::other(format!(
-            "a policy's file is {} MB at most",
-            MAX_FILE_SIZE >> 20
-        )));
+/// A file of up to so many `megabytes`.
+pub(crate) fn read(path: &Path, megabytes: usize) -> io::Result<Vec<u8>> {
+    let (mut bytes, most) = (Vec::new(), megabytes << 20);
+    if fs::File::open(path)?.take(most as u64 + 1).read_to_end(&mut bytes)? > most {
+        return Err(io::Error::other(format!("such a file is {megabytes} MB at most")));
     }
     Ok(bytes)
 }

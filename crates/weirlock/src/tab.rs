@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwapOption;
 use weirlock_core::time::Millis;
 use weirlock_core::{Charge, Hold, LEASE, MAX_AMOUNT, Outcome, Plan, Usage};
+use weirlock_table::system::process_id;
 
 use crate::Shield;
 use crate::report::Place;
@@ -50,7 +51,7 @@ fn is_lease(charge: &Charge) -> bool {
 
 impl Tab {
     pub(crate) fn new(shield: &Shield) -> Arc<Self> {
-        let process = weirlock_table::process_id();
+        let process = process_id();
         Arc::new(Self { shield: shield.clone(), process, state: Mutex::default() })
     }
 
@@ -141,7 +142,7 @@ impl Tab {
 
 impl Drop for Tab {
     fn drop(&mut self) {
-        if self.process == weirlock_table::process_id() {
+        if self.process == process_id() {
             self.close();
         }
     }
@@ -154,7 +155,7 @@ pub(crate) struct Keeper(ArcSwapOption<(u32, Sender<Weak<Tab>>)>);
 
 impl Keeper {
     fn keep(&self, tab: Weak<Tab>) {
-        let (known, process) = (self.0.load_full(), weirlock_table::process_id());
+        let (known, process) = (self.0.load_full(), process_id());
         if let Some((_, tabs)) = known.as_deref().filter(|&&(owner, _)| owner == process) {
             return drop(tabs.send(tab));
         }

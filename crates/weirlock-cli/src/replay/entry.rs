@@ -7,6 +7,11 @@ use weirlock_core::{HeaderValue, Peer, Request};
 /// Why a line can't be read.
 pub(super) type Unreadable = &'static str;
 
+/// Thousands of entries wait to be sorted, so each keeps only this much of a path or a header…
+const LONGEST_TEXT: usize = 2048;
+/// …and this much of all its headers, with what each takes to hold.
+const ROOM_FOR_HEADERS: usize = 12 << 10;
+
 #[derive(Debug)]
 pub(super) struct Entry {
     /// Which of the logs it is from.
@@ -19,6 +24,7 @@ pub(super) struct Entry {
     path: String,
     /// By lower-case name. One without a value is known not to have been sent.
     headers: Vec<(Box<str>, Option<HeaderValue>)>,
+    room: usize,
     /// Whether the log records every header that was sent.
     pub(super) has_all_headers: bool,
 }
@@ -41,7 +47,7 @@ impl Entry {
             }
             _ => target,
         };
-        if method.is_empty()
+        if !(1..=32).contains(&method.len())
             || !method.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-')
         {
             return Err("its request isn't HTTP");
@@ -54,17 +60,28 @@ impl Entry {
             status: status.parse().map_err(|_| "it has no status")?,
             peer,
             method: method.to_ascii_uppercase(),
-            path: percent_decode_str(path).decode_utf8_lossy().into(),
+            path: percent_decode_str(shortened(path)).decode_utf8_lossy().into(),
             headers: Vec::new(),
+            room: ROOM_FOR_HEADERS,
             has_all_headers: false,
         })
     }
 
     /// Logs write a dash, or nothing, for a header that wasn't sent.
     pub(super) fn record(&mut self, name: &str, value: &str) {
+        let value = shortened(value);
+        let Some(room) = self.room.checked_sub(name.len() + value.len() + 80) else {
+            self.has_all_headers = false;
+            return;
+        };
+        self.room = room;
         let value = Some(value).filter(|value| !matches!(*value, "" | "-"));
         self.headers.push((name.to_ascii_lowercase().into(), value.map(|v| v.as_bytes().into())));
     }
+}
+
+fn shortened(text: &str) -> &str {
+    &text[..text.floor_char_boundary(LONGEST_TEXT)]
 }
 
 /// The method and the target in a request line.

@@ -16,6 +16,8 @@ use super::{json_format, text_format};
 use crate::report::Failure;
 
 const LONGEST_LINE: u64 = 128 << 10;
+/// After so many bytes or lines in a row without a request, a file is taken for no log.
+const PATIENCE: (u64, u64) = (128 << 20, 1_000_000);
 const BUFFER: usize = 64 << 10;
 const BATCH: usize = 512;
 const MOST_SHOWN: usize = 5;
@@ -33,6 +35,8 @@ struct Log {
     ending: u8,
     buffer: Vec<u8>,
     line: u64,
+    /// What is left of [`PATIENCE`].
+    patience: (u64, u64),
     next: Option<Entry>,
     has_entries: bool,
     first_flaw: Option<String>,
@@ -135,6 +139,7 @@ impl Log {
             ending,
             buffer: Vec::new(),
             line: 0,
+            patience: PATIENCE,
             next: None,
             has_entries: false,
             first_flaw: None,
@@ -155,7 +160,7 @@ impl Log {
                 Ok(mut entry) => {
                     (entry.log, entry.line) = (index, self.line);
                     self.next = Some(entry);
-                    self.has_entries = true;
+                    (self.has_entries, self.patience) = (true, PATIENCE);
                     return;
                 }
                 Err(why) => {
@@ -176,8 +181,12 @@ impl Log {
         let length =
             self.reader.by_ref().take(LONGEST_LINE).read_until(self.ending, &mut self.buffer)?;
         let is_whole = (length as u64) < LONGEST_LINE || self.buffer.ends_with(&[self.ending]);
-        if !is_whole {
-            self.reader.skip_until(self.ending)?;
+        let (bytes, lines) = self.patience;
+        let skipped =
+            if is_whole { 0 } else { self.reader.by_ref().take(bytes).skip_until(self.ending)? };
+        self.patience = (bytes.saturating_sub((length + skipped) as u64), lines.saturating_sub(1));
+        if self.patience.0 == 0 || self.patience.1 == 0 {
+            return Err(io::Error::other("128 MB or a million lines in a row hold no request"));
         }
         self.line += 1;
         Ok((length > 0).then_some(is_whole))

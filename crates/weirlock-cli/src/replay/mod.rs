@@ -14,8 +14,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 use weirlock::door::Clock;
 use weirlock::{Decision, EventKind, Shield};
-use weirlock_core::Subject;
 use weirlock_core::bots::Routing;
+use weirlock_core::{Request, Subject};
 
 use self::entry::Entry;
 use self::log::Logs;
@@ -23,6 +23,11 @@ use self::summary::Summary;
 use self::timeline::Timeline;
 use crate::arguments::{DEFAULT_POLICY, Target};
 use crate::report::{Failure, Report};
+
+/// The request in one line of an access log, or why it has none.
+pub fn read_log_line(line: &str) -> Result<impl Request + use<>, &'static str> {
+    log::parse(line)
+}
 
 /// What the policy made of one line.
 struct Replayed {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use regex::RegexSet;
+use regex::{RegexSet, RegexSetBuilder};
 
 use super::Crawler;
 use crate::Request;
@@ -15,6 +15,7 @@ use crate::risk::Signal;
 const LONGEST_AGENT: usize = 1024;
 /// Every Chrome and Firefox since this version is known to send `Accept-Language`.
 const MODERN: u32 = 90;
+const LARGEST_SET: usize = 64 << 20;
 const REMEMBERED: usize = 1024;
 
 /// A kind of bot that says what it is.
@@ -92,8 +93,12 @@ impl Agents {
         iscrawl::crawler_info("");
         let (patterns, categories): (Vec<_>, _) = patterns.into_iter().unzip();
         let remembered = (0..REMEMBERED).map(|_| AtomicU64::new(0)).collect();
-        let patterns = RegexSet::new(patterns)?;
+        let patterns = RegexSetBuilder::new(patterns).size_limit(LARGEST_SET).build()?;
         Ok(Self { patterns, categories, crawlers, remembered, hasher: RandomState::new() })
+    }
+
+    pub(crate) fn takes_anyone_for_a_bot(&self) -> bool {
+        self.patterns.is_match("")
     }
 
     pub(super) fn examine(&self, request: &impl Request, address: Option<IpAddr>) -> Claim {

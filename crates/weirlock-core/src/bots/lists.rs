@@ -5,7 +5,9 @@ use serde_json::Value;
 
 use super::Category;
 use crate::networks::{Networks, parse_network};
-use crate::text::{Mistake, decode};
+use crate::text::{Mistake, decode, each_line};
+
+const MOST_RANGES: usize = 100_000;
 
 /// A search crawler that can be told from its impostors.
 #[derive(Debug)]
@@ -25,12 +27,15 @@ pub(crate) fn parse_ranges(bytes: &[u8]) -> Result<Vec<IpNet>, Mistake> {
             prefixes.flat_map(|entry| ["ipv4Prefix", "ipv6Prefix"].map(|k| field(entry, k)));
         texts.filter_map(|text| text?.as_str()).map(parse_network).collect::<Result<_, _>>()?
     } else {
-        let lines =
-            text.split(['\n', '\r']).map(|line| line.split('#').next().unwrap_or("").trim());
-        lines.filter(|line| !line.is_empty()).map(parse_network).collect::<Result<_, _>>()?
+        let mut ranges = Vec::new();
+        let uncommented: fn(&str) -> &str = |line| line.split('#').next().unwrap_or(line);
+        each_line(bytes, uncommented, |line| parse_network(line).map(|range| ranges.push(range)))?;
+        ranges
     };
     if ranges.is_empty() {
         return Err(Mistake::new("it lists no ranges, so the real crawler would be an impostor"));
+    } else if ranges.len() > MOST_RANGES {
+        return Err(Mistake::new(format!("a file holds {MOST_RANGES} ranges at most")));
     }
     Ok(ranges)
 }

@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 
 use super::{BadCredential, caller};
 use crate::Caller;
-use crate::text::{Mistake, decode};
+use crate::text::{Mistake, each_line};
 
 #[derive(Debug)]
 pub(crate) struct ApiKeys(HashMap<[u8; 32], Caller>);
@@ -14,30 +14,52 @@ pub(crate) struct ApiKeys(HashMap<[u8; 32], Caller>);
 impl ApiKeys {
     /// No message repeats a line, which may hold a key that was meant to be hashed.
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self, Mistake> {
-        let (text, mut keys) = (decode(bytes).replace("\r\n", "\n"), HashMap::new());
-        for (index, line) in text.split(['\n', '\r']).enumerate() {
-            let fault = |why: &str| Mistake::new(format!("line {}: {why}", index + 1));
-            let words = line.split(|c: char| c.is_whitespace() || c == ',' || c == ';');
-            let words = words.map(|word| word.trim_matches('"')).filter(|word| !word.is_empty());
-            let (digest, id, tier) =
-                match words.take_while(|w| !w.starts_with('#')).collect::<Vec<_>>()[..] {
-                    [] => continue,
-                    [digest, id] => (digest, id, None),
-                    [digest, id, tier] => (digest, id, Some(tier)),
-                    _ => return Err(fault("give a key's digest, an id, and perhaps a tier")),
-                };
-            let digest = from_hex(digest)
-                .ok_or_else(|| fault("give the 64 hex digits of the key's SHA-256, not the key"))?;
-            if keys.insert(digest, caller(id, tier)).is_some() {
-                return Err(fault("an earlier line has this key"));
+        let mut keys = HashMap::new();
+        each_line(bytes, without_comment, |line| {
+            let (digest, id, tier) = match fields(line).as_deref() {
+                Some([]) => return Ok(()),
+                // The dash is `sha256sum`'s name for its input.
+                Some(&[digest, id]) if id != "-" => (digest, id, None),
+                Some(&[digest, id, tier]) if id != "-" => (digest, id, Some(tier)),
+                _ => {
+                    return Err(Mistake::new(
+                        "give a key's digest, an id without spaces, and perhaps a tier",
+                    ));
+                }
+            };
+            let not_a_digest = "give the 64 hex digits of the key's SHA-256, not the key";
+            match keys.insert(from_hex(digest).ok_or(Mistake::new(not_a_digest))?, caller(id, tier))
+            {
+                Some(_) => Err(Mistake::new("an earlier line has this key")),
+                None => Ok(()),
             }
-        }
+        })?;
         Ok(Self(keys))
     }
 
     pub(super) fn find(&self, key: &[u8]) -> Result<Caller, BadCredential> {
         self.0.get(&<[u8; 32]>::from(Sha256::digest(key))).cloned().ok_or(BadCredential)
     }
+}
+
+fn is_separator(c: char) -> bool {
+    c.is_whitespace() || c == ',' || c == ';'
+}
+
+fn without_comment(line: &str) -> &str {
+    let mut marks = line.match_indices('#').map(|(at, _)| &line[..at]);
+    marks.find(|before| before.chars().next_back().is_none_or(is_separator)).unwrap_or(line)
+}
+
+/// `None` if a field is empty or cut in two, which would shift those after it.
+fn fields(line: &str) -> Option<Vec<&str>> {
+    let line = line.trim_end_matches(is_separator);
+    let has_gap = line.split([',', ';']).skip(1).any(|field| field.trim().is_empty());
+    let is_whole = |word: &str| {
+        word.starts_with('"') == word.ends_with('"') && !word.trim_matches('"').is_empty()
+    };
+    let words = line.trim_end_matches(r#""""#).split(is_separator).filter(|word| !word.is_empty());
+    words.map(|word| (is_whole(word) && !has_gap).then(|| word.trim_matches('"'))).collect()
 }
 
 fn from_hex(text: &str) -> Option<[u8; 32]> {

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::{BadCredential, Identity, caller};
 use crate::Caller;
-use crate::text::{Mistake, decode, quoted};
+use crate::text::{Mistake, decode, legible, quoted};
 use crate::time::{Millis, SECOND};
 
 const LONGEST_TOKEN: usize = 16 << 10;
@@ -56,20 +56,22 @@ impl Jwt {
     ) -> Result<Self, Mistake> {
         let text = decode(file);
         let text = text.trim();
-        let secret =
-            if text.contains(char::REPLACEMENT_CHARACTER) { file } else { text.as_bytes() };
+        let is_binary = legible(text).is_err();
+        let secret = if is_binary { file } else { text.as_bytes() };
+        // Anything else, such as an error page that was saved in its place, may be no secret.
+        let is_secret = secret.len() >= SHORTEST_SECRET && (is_binary || !text.contains('\n'));
         let is_hmac = |algorithm: &Algorithm| algorithm.family() == AlgorithmFamily::Hmac;
-        let mut keys = if secret.len() == text.len() && text.starts_with('{') {
+        let mut keys = if !is_binary && text.starts_with('{') {
             from_jwks(text)?
         } else if text.contains("PRIVATE KEY-----") {
             return Err(Mistake::new("this is a private key: give the public one"));
         } else if text.contains("-----BEGIN") {
             from_pem(text)
-        } else if algorithms.iter().all(is_hmac) && secret.len() >= SHORTEST_SECRET {
+        } else if algorithms.iter().all(is_hmac) && is_secret {
             DecodingKey::from_secret(secret).map(|key| (None, key)).into_iter().collect()
         } else {
             return Err(Mistake::new(format!(
-                "give a JWK set, PEM public keys or, for HMAC alone, a secret of {SHORTEST_SECRET} bytes or more"
+                "give a JWK set, PEM public keys or, for HMAC alone, a secret of {SHORTEST_SECRET} bytes or more on one line"
             )));
         };
         keys.retain(|(_, key)| {
@@ -150,7 +152,9 @@ fn from_jwks(text: &str) -> Result<Vec<(Option<String>, DecodingKey)>, Mistake> 
 
 fn from_pem(text: &str) -> Vec<(Option<String>, DecodingKey)> {
     let key = |rest: &str| {
-        let block = format!("-----BEGIN{rest}");
+        let lines: Vec<_> =
+            rest.trim_end().lines().filter(|line| !line.trim().is_empty()).collect();
+        let block = format!("-----BEGIN{}", lines.join("\n"));
         let readers =
             [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem];
         readers.into_iter().find_map(|read| read(block.as_bytes()).ok())

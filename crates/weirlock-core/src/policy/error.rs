@@ -56,21 +56,30 @@ impl Fault {
     }
 }
 
-/// Stars out whatever may be a password in a URL, byte for byte, so that positions still hold.
+/// Stars out whatever may be a secret or a password, byte for byte, so that positions still hold.
 fn mask_credentials(source: &str) -> String {
+    let mut is_in_secret = false;
     let mask_line = |line: &str| {
         let lower = line.to_ascii_lowercase();
         let (key, value) = lower.split_once('=').unwrap_or_default();
-        let is_secret = |text: &str| text.contains("pass") || text.contains("secret");
-        let hides_one =
-            is_secret(key) || key.contains("stor") && (is_secret(value) || value.contains('@'));
-        let start = match line.find("://") {
-            Some(at) if !is_secret(key) => at + 3,
-            _ if hides_one => key.len() + 1,
-            _ => return line.to_owned(),
-        };
+        let is_key = |c: char| c.is_ascii_alphanumeric() || "._- \t".contains(c);
+        let is_setting = key.chars().all(is_key) && !value.trim().trim_matches('=').is_empty();
+        // A secret's list or text goes on until the next setting or table.
+        let continues = is_in_secret && !is_setting && !line.trim_start().starts_with('[');
+        let has_secret =
+            !key.is_empty() && ["secret", "password"].iter().any(|w| lower.contains(w));
+        is_in_secret = continues || has_secret;
+
         let whole = line.trim_end().trim_end_matches(['"', '\'']).len();
-        let end = line.rfind('@').filter(|_| !is_secret(&lower)).unwrap_or(whole).max(start);
+        let before_host = line.rfind('@').unwrap_or(whole);
+        let (start, end) = match line.find("://") {
+            _ if continues => (0, whole),
+            _ if has_secret => (key.len() + 1, whole),
+            Some(at) => (at + 3, before_host),
+            None if key.contains("stor") && value.contains('@') => (key.len() + 1, before_host),
+            None => (0, 0),
+        };
+        let end = end.max(start);
         format!("{}{}{}", &line[..start], "*".repeat(end - start), &line[end..])
     };
     source.split_inclusive('\n').map(mask_line).collect()

@@ -23,9 +23,6 @@ use crate::store_url::StoreUrl;
 use crate::time::Millis;
 use crate::{Mode, OnStoreError, Peer, Rule};
 
-/// The most bytes in a policy file.
-pub const MAX_FILE_SIZE: u64 = 16 << 20;
-
 /// Gives the contents of a file that a policy names, or says why it can't.
 pub type Load<'a> = &'a dyn Fn(&str) -> Result<Vec<u8>, String>;
 
@@ -95,8 +92,7 @@ pub struct File {
 impl File {
     /// The file that messages call `name`.
     pub fn new(name: impl Into<String>, bytes: &[u8]) -> Self {
-        let text = crate::text::decode(bytes).replace("\r\n", "\n").replace('\r', "\n");
-        Self { name: name.into(), text }
+        Self { name: name.into(), text: crate::text::decode(bytes) }
     }
 }
 

@@ -14,7 +14,8 @@ use crate::text::Mistake;
 use crate::time::{MINUTE, SECOND};
 use crate::{Algorithm, By, Limits, Rule};
 
-pub(super) const KEYS: [&str; 20] = [
+pub(super) const KEYS: [&str; 21] = [
+    "version",
     "store",
     "name",
     "limit",
@@ -41,6 +42,8 @@ pub(super) const KEYS: [&str; 20] = [
 const PREFLIGHT_LIMIT: &str = "100/second burst 1000";
 /// Each may cost a question to a CAPTCHA provider.
 const SUBMISSION_LIMIT: &str = "60/minute";
+/// A policy that names none is of this version, in every release.
+const VERSION: i64 = 1;
 const MEGABYTE: usize = 1 << 20;
 
 pub(super) fn policy<'a>(
@@ -50,13 +53,14 @@ pub(super) fn policy<'a>(
     let nothing = Setting::from(Value::Table(Vec::new()));
     let mut fields = nothing.fields(&KEYS)?;
     for layer in layers {
+        check_version(layer)?;
         fields.overlay(layer.fields(&KEYS)?);
     }
     let (rules, routes) = read_rule::all(fields.get("limit"), fields.get("rule"))?;
     let mut exempt = Routes::default();
-    fields.each("exempt", |item| item.parse("a path").map(|pattern| exempt.insert(pattern, 0)))?;
-    let preflight = Rule::new("preflight", PREFLIGHT_LIMIT).expect("the limit is valid");
-    let submissions = Rule::new("submissions", SUBMISSION_LIMIT).expect("the limit is valid");
+    fields.each("exempt", |item| item.read("a path", |path| exempt.insert(path, 0)))?;
+    let preflight = Rule::built_in("preflight", PREFLIGHT_LIMIT).expect("the limit is valid");
+    let submissions = Rule::built_in("submissions", SUBMISSION_LIMIT).expect("the limit is valid");
     let mode = fields.read("mode", |s| s.choice(&MODES))?.unwrap_or_default();
     let bots = fields.read("bots", |s| read_bots::bots(s, mode, load))?.flatten();
     let challenges = read_challenge::challenges(fields.get("challenge"), load);
@@ -85,6 +89,20 @@ pub(super) fn policy<'a>(
             read_callers::callers(s, fields.get("trusted_proxies").is_some(), load)
         })?,
     })
+}
+
+/// It is looked at before any other key, as a later version may have keys that this one lacks.
+fn check_version(layer: &Setting) -> Result<(), Fault> {
+    let Value::Table(entries) = &layer.value else { return Ok(()) };
+    let is_version = |key: &Setting| key.text().is_ok_and(|k| k.eq_ignore_ascii_case("version"));
+    let Some((_, version)) = entries.iter().find(|(key, _)| is_version(key)) else { return Ok(()) };
+    match version.value {
+        Value::Integer(VERSION) => Ok(()),
+        Value::Integer(later) if later > VERSION => Err(version.fault(format!(
+            "this policy is of version {later}, and this release reads {VERSION}: upgrade Weirlock"
+        ))),
+        _ => Err(version.expected("the version of the format, which is 1").under("version")),
+    }
 }
 
 fn storage(fields: &Fields<'_>) -> Result<Storage, Fault> {

@@ -31,7 +31,10 @@ pub(super) const KEYS: [&str; 13] = [
     "mode",
 ];
 const BAD_CREDENTIALS: &str = "20/10minutes";
+const MATCHES_ALL: &str = "a pattern here would match every client";
 const MOST_CRAWLERS: usize = 100;
+const MOST_PATTERNS: usize = 10_000;
+const LONGEST_PATTERN: usize = 1000;
 
 /// `mode` is the policy's.
 pub(super) fn bots(setting: &Setting, mode: Mode, load: Load<'_>) -> Result<Option<Bots>, Fault> {
@@ -39,7 +42,7 @@ pub(super) fn bots(setting: &Setting, mode: Mode, load: Load<'_>) -> Result<Opti
     let mode = fields.read("mode", |s| s.choice(&MODES))?.unwrap_or(mode);
     let (mut logins, mut routes) = (Routes::default(), Vec::new());
     fields.each("login", |item| {
-        logins.insert(item.parse(r#"a route like "POST /login""#)?, routes.len());
+        item.read(r#"a route like "POST /login""#, |route| logins.insert(route, routes.len()))?;
         routes.push(item.text()?);
         Ok(())
     })?;
@@ -51,7 +54,7 @@ pub(super) fn bots(setting: &Setting, mode: Mode, load: Load<'_>) -> Result<Opti
         tighten_at: fields.read("tighten_at", threshold)?.unwrap_or(30),
         challenge_at: fields.read("challenge_at", threshold)?.unwrap_or(50),
         mode,
-        bad_credentials: Counter::list(&"bad credentials".into(), "default", &guesses),
+        bad_credentials: Counter::built_in("bad credentials", "default", &guesses),
         surges: fields.read("login_surge", |s| surges(s, routes))?.unwrap_or_default(),
         score_callers: fields.read("score_callers", Setting::flag)?.unwrap_or(false),
         weights: fields.read("weights", weights)?.unwrap_or_default(),
@@ -108,7 +111,7 @@ fn treatments(setting: &Setting, mode: Mode) -> Result<[Treatment; Category::NAM
     for (category, name, _) in Category::NAMES {
         let read = |text: &str| {
             if text.trim_start().starts_with(|c: char| c.is_ascii_digit()) {
-                let rule = Rule::new(&format!("bots {name}"), text)?;
+                let rule = Rule::built_in(&format!("bots {name}"), text)?;
                 return Ok(Treatment::Limit(Box::new(Rule { mode: Some(mode), ..rule })));
             }
             let words = [
@@ -127,29 +130,42 @@ fn treatments(setting: &Setting, mode: Mode) -> Result<[Treatment; Category::NAM
 
 fn agents(setting: &Setting, fields: &Fields<'_>, load: Load<'_>) -> Result<Agents, Fault> {
     let mut patterns = Vec::new();
+    let mut add = |pattern: String, category| {
+        if patterns.len() == MOST_PATTERNS || pattern.len() > LONGEST_PATTERN {
+            let most = format!("{MOST_PATTERNS} patterns at most, of {LONGEST_PATTERN} bytes each");
+            return Err(Mistake::new(format!("a policy has {most}")));
+        }
+        patterns.push((pattern, category));
+        Ok(())
+    };
     fields.read("patterns", |table| {
         let table = by_category(table)?;
         Category::NAMES.into_iter().try_for_each(|(category, name, _)| {
             table.each(name, |item| {
-                patterns.push((item.read("a regular expression", pattern)?, category));
-                Ok(())
+                item.read("a regular expression", |text| {
+                    add(format!("(?i){text}"), category).and_then(|()| check_pattern(text))
+                })
             })
         })
     })?;
     fields.each("agents_file", |item| {
-        item.file(load, parse_agent_list).map(|l| patterns.extend(l))
+        item.file(load, |bytes| {
+            parse_agent_list(bytes)?.into_iter().try_for_each(|(p, c)| add(p, c))
+        })
     })?;
     let crawlers = fields.read("crawlers", |table| crawlers(table, load))?.unwrap_or_default();
     let place = fields.get("agents_file").unwrap_or(setting);
-    Agents::new(patterns, crawlers).map_err(|error| place.fault(last_line(&error)))
+    match Agents::new(patterns, crawlers) {
+        Ok(agents) if agents.takes_anyone_for_a_bot() => Err(place.fault(MATCHES_ALL)),
+        agents => agents.map_err(|error| place.fault(last_line(&error))),
+    }
 }
 
-fn pattern(text: &str) -> Result<String, Mistake> {
-    let pattern = format!("(?i){text}");
-    match regex::Regex::new(&pattern) {
-        Ok(regex) if regex.is_match("") => Err(Mistake::new("this would match every client")),
-        Ok(_) => Ok(pattern),
-        Err(error) => Err(Mistake::new(last_line(&error))),
+/// Each of the policy's own is tried alone too, so that an error can point at it.
+fn check_pattern(text: &str) -> Result<(), Mistake> {
+    match regex::Regex::new(text) {
+        Ok(regex) if regex.is_match("") => Err(Mistake::new(MATCHES_ALL)),
+        result => result.map(drop).map_err(|error| Mistake::new(last_line(&error))),
     }
 }
 

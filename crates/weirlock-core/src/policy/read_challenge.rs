@@ -4,7 +4,7 @@ use super::Load;
 use super::error::Fault;
 use super::setting::{Fields, Setting};
 use crate::challenge::{Captcha, Challenges, PLACEHOLDER, PROVIDERS, Secret};
-use crate::text::{Mistake, decode};
+use crate::text::{Mistake, decode, legible};
 use crate::time::{HOUR, MINUTE, SECOND};
 use crate::{Algorithm, Counter};
 
@@ -53,7 +53,7 @@ fn template(bytes: &[u8]) -> Result<String, Mistake> {
     if !page.contains(PLACEHOLDER) {
         return Err(Mistake::new(format!("put {PLACEHOLDER} at the end of the page's body")));
     }
-    Ok(page.into())
+    legible(&page).map(String::from)
 }
 
 fn captcha(fields: &Fields<'_>) -> Result<Option<Captcha>, Fault> {

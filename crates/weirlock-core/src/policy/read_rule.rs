@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::error::Fault;
 use super::setting::{Fields, Setting, Value};
-use crate::route::{Pattern, Routes};
+use crate::route::Routes;
 use crate::rule::{ANONYMOUS, Counting, DEFAULT, LEASES, LIMITS, MESSAGES, Tiers};
 use crate::text::quoted;
 use crate::{By, Limit, Limits, MAX_AMOUNT, Mode, OnStoreError, Rule, Statuses};
@@ -40,11 +40,10 @@ pub(super) fn all(
     listed: Option<&Setting>,
 ) -> Result<(Vec<Rule>, Routes), Fault> {
     let (mut rules, mut routes, mut names) = (Vec::new(), Routes::default(), HashSet::new());
-    let everything: Pattern = "/**".parse().expect("the pattern is valid");
     if let Some(limit) = site {
         let mut rule = Rule::without_limits("site");
         rule.limits = rates(&rule, limit, LIMITS).map_err(|fault| fault.under("limit"))?;
-        routes.insert(everything.clone(), 0);
+        routes.insert("/**", 0).expect("the pattern is valid");
         names.insert(rule.name.clone());
         rules.push(rule);
     }
@@ -62,14 +61,14 @@ pub(super) fn all(
             return Err(named(place.fault("another rule has this name: give each its own")));
         }
         match fields.get("match") {
-            None => routes.insert(everything.clone(), rules.len()),
+            None => routes.insert("/**", rules.len()).expect("the pattern is valid"),
             Some(list) if list.items().is_empty() => {
                 return Err(named(list.fault(r#"an empty "match" matches nothing"#)));
             }
             Some(list) => {
                 for item in list.items() {
-                    let pattern = item.parse(r#"a route like "GET /search""#).map_err(named)?;
-                    routes.insert(pattern, rules.len());
+                    let insert = |route: &str| routes.insert(route, rules.len());
+                    item.read(r#"a route like "GET /search""#, insert).map_err(named)?;
                 }
             }
         }
@@ -121,7 +120,9 @@ fn rule(name: &str, setting: &Setting, fields: &Fields<'_>) -> Result<Rule, Faul
         ..Rule::without_limits(name)
     };
     if ["limit", "concurrent", "messages", "challenge"].iter().all(|k| fields.get(k).is_none()) {
-        return Err(setting.fault(r#"give it a "limit", such as "10/minute""#));
+        return Err(setting.fault(
+            r#"give it a "limit", such as "10/minute", or "concurrent", "messages" or "challenge""#,
+        ));
     }
     rule.limits =
         fields.get("limit").map(|s| rates(&rule, s, LIMITS)).transpose()?.unwrap_or_default();

@@ -8,7 +8,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::Load;
 use super::error::Fault;
-use crate::text::{Mistake, choose, quoted, unknown};
+use crate::text::{Mistake, choose, legible, quoted, unknown};
 use crate::time::{Millis, describe, parse_duration};
 use crate::{Algorithm, Limit, Limits};
 
@@ -51,8 +51,11 @@ impl From<&str> for Setting {
 
 impl Setting {
     pub(super) fn from_toml(source: &str) -> Result<Self, Fault> {
-        let table = DeTable::parse(source)
-            .map_err(|error| Fault::new(error.span(), format!("not TOML: {}", error.message())))?;
+        let table = DeTable::parse(source).map_err(|error| {
+            let at_fault = error.span().and_then(|span| source.get(span.start..)?.lines().next());
+            let cause = legible(at_fault.unwrap_or_default()).err().map(|mistake| mistake.message);
+            Fault::new(error.span(), cause.unwrap_or(format!("not TOML: {}", error.message())))
+        })?;
         Ok(Self::convert(Spanned::new(0..0, DeValue::Table(table.into_inner()))))
     }
 
@@ -100,7 +103,7 @@ impl Setting {
         read: impl FnOnce(&str) -> Result<T, Mistake>,
     ) -> Result<T, Fault> {
         let Value::Text(text) = &self.value else { return Err(self.expected(what)) };
-        read(text).map_err(|mistake| match (&self.span, &mistake.span) {
+        legible(text).and_then(read).map_err(|mistake| match (&self.span, &mistake.span) {
             // Without escapes, positions in the text are positions in the file.
             (Some(outer), Some(inner)) if outer.len() == text.len() + 2 => {
                 let start = outer.start + 1;
@@ -209,6 +212,11 @@ impl Setting {
 fn unknown_key(written: &str, plain: &str, known: &[&str]) -> String {
     if super::read::KEYS.contains(&plain) {
         format!("{} belongs at the top of the policy, above the first table", quoted(written))
+    } else if plain == "algorithm" {
+        format!(
+            r#"{} belongs in a rule, or after a limit: "5/minute sliding-log""#,
+            quoted(written)
+        )
     } else if super::read_rule::KEYS.contains(&plain) {
         format!("{} belongs in a rule of the policy", quoted(written))
     } else if super::read_bots::KEYS.contains(&plain) {

@@ -27,7 +27,7 @@ impl Visit {
         context: &Context<'_>,
     ) {
         let subject = match rule.by {
-            By::Caller => caller.map(Caller::subject).or(self.pass).unwrap_or(self.address),
+            By::Caller => caller.map(|c| c.subject).or(self.pass).unwrap_or(self.address),
             By::Ip => self.address,
             By::Global => Subject::global(),
         };
@@ -100,7 +100,7 @@ fn counters<'a>(
     caller: Option<&Caller>,
     context: &Context<'_>,
 ) -> Cow<'a, [Arc<Counter>]> {
-    let own = |c: &Caller| Some((c.subject(), c.own_limits(&rule.name)?.resolve(rule.algorithm)));
+    let own = |c: &Caller| Some((c.subject, c.own_limits(&rule.name)?.resolve(rule.algorithm)));
     match caller.and_then(own) {
         Some((_, Ok(limits))) => return Counter::list(&rule.name, "own", &limits).into(),
         Some((subject, Err(mistake))) => {

@@ -249,7 +249,7 @@ impl Visit {
         context: &Context<'_>,
     ) -> Step {
         // A caller who is known stays known, and so clear of their address's automatic ban.
-        let client = caller.map_or(self.client, Caller::subject);
+        let client = caller.map_or(self.client, |caller| caller.subject);
         self.client = client;
         if let Some(decision) = self.screen(client, rules.len() > 0, context) {
             return Step::Decided(decision);

@@ -118,12 +118,10 @@ impl Api {
                 .filter(|(_, text)| !text.is_empty());
             let given: String =
                 given.map(|(name, text)| format!(" {name}={}", quoted(text))).collect();
-            self.log.write(
-                "WARN",
-                action,
-                &format!("{action} subject={}{given} from={peer}", operator.subject(subject)?),
-            );
-            operator.why(subject)
+            let subject = operator.subject(subject)?.to_string();
+            let message = format!("change action={action} subject={subject} from={peer}{given}");
+            self.log.write("WARN", "change", &message);
+            operator.why(&subject)
         })?;
         Ok(standing.to_json())
     }

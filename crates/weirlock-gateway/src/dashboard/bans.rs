@@ -39,7 +39,7 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Row {
     fn new(ban: Ban) -> Self {
-        let text = format!("{} {} {}", ban.subject, ban.kind(), ban.reason).to_lowercase();
+        let text = format!("{} {} {}", ban.subject, ban.kind, ban.reason).to_lowercase();
         Self { ban, as_of: Instant::now(), text }
     }
 

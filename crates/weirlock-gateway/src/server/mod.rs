@@ -2,6 +2,7 @@
 
 mod connection;
 mod meter;
+pub(crate) mod system;
 
 use std::convert::Infallible;
 use std::io;
@@ -13,12 +14,11 @@ use bytes::Bytes;
 use http::{Request, Response};
 use http_body::Body;
 use hyper::body::Incoming;
-use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::{Builder, Runtime};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
+use self::system::{StopSignals, raise_file_limit, stop_signals};
 use crate::Log;
 
 /// Kubernetes kills a pod 30 seconds after it has asked it to stop.
@@ -71,7 +71,7 @@ where
 pub(crate) struct Server {
     listener: TcpListener,
     shared: Arc<Shared>,
-    stop_signals: [Signal; 2],
+    stop_signals: StopSignals,
     log: Log,
 }
 
@@ -93,7 +93,8 @@ impl Server {
     pub(crate) fn bind(address: SocketAddr, mut limits: Limits, log: Log) -> io::Result<Self> {
         let listen = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            socket.set_reuseaddr(true)?;
+            // On Windows this would let a second server take the port.
+            socket.set_reuseaddr(cfg!(unix))?;
             socket.bind(address)?;
             socket.listen(4096)
         };
@@ -110,7 +111,7 @@ impl Server {
         Ok(Self {
             listener: listen().map_err(named)?,
             shared: Arc::new(Shared { limits, room, draining: watch::Sender::new(false) }),
-            stop_signals: [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?],
+            stop_signals: stop_signals()?,
             log,
         })
     }
@@ -131,7 +132,7 @@ impl Server {
 
     /// Serves until a signal to stop. Then it waits for its connections, or for a second signal.
     pub(crate) async fn run(self, handler: impl Handler) -> io::Result<()> {
-        let Self { listener, shared, stop_signals: [mut terminate, mut interrupt], log } = self;
+        let Self { listener, shared, stop_signals: (mut terminate, mut interrupt), log } = self;
         let mut stop =
             async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
         tokio::select! {
@@ -196,12 +197,4 @@ async fn accept(listener: &TcpListener, shared: &Arc<Shared>, handler: impl Hand
             }
         }
     }
-}
-
-/// Returns how many files may be open.
-fn raise_file_limit() -> u64 {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
-    let _ = setrlimit(Resource::Nofile, limit);
-    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }

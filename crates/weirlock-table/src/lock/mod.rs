@@ -5,9 +5,8 @@
 #[cfg(target_os = "linux")]
 mod robust;
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, TryLockError};
@@ -102,10 +101,9 @@ impl Locks {
             #[cfg(target_os = "linux")]
             Locking::Robust => Kind::Robust,
             Locking::Files => {
-                let mut folder = table.as_os_str().to_owned();
-                folder.push(".locks");
-                DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-                Kind::Files(folder.into())
+                let folder = table.with_added_extension("locks");
+                crate::system::make_folder(&folder)?;
+                Kind::Files(folder)
             }
         };
         Ok(Self { kind, deadline: options.deadline, stuck: Default::default() })
@@ -156,7 +154,11 @@ impl Locks {
             // Opened anew each time: a lock belongs to the open file, which threads and forked
             // children would otherwise share.
             Kind::Files(folder) => {
-                let file = File::create(folder.join(index.to_string()))?;
+                let file = File::options()
+                    .write(true)
+                    .create(true)
+                    .truncate(false)
+                    .open(folder.join(index.to_string()))?;
                 crate::file::acquired(file.try_lock())?.then(|| Guard::File(LockedFile(file)))
             }
         })

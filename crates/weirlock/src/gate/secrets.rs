@@ -38,12 +38,6 @@ impl Keyring {
 }
 
 impl Shield {
-    /// Says that a rule outside the policy challenges clients.
-    #[doc(hidden)]
-    pub fn expect_passes(&self) {
-        self.0.host.secret.is_wanted.store(true, Relaxed);
-    }
-
     /// Whether anything can challenge a client.
     #[doc(hidden)]
     pub fn uses_passes(&self) -> bool {

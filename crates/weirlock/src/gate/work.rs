@@ -6,7 +6,9 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use altcha::{CreateChallengeOptions, Payload, SolveChallengeOptions, VerifySolutionOptions};
+use altcha::{
+    Challenge, CreateChallengeOptions, Payload, SolveChallengeOptions, VerifySolutionOptions,
+};
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
 use serde_json::Value;
@@ -49,7 +51,11 @@ pub(super) fn issue(keyring: &Keyring, difficulty: u32, now: Millis) -> Value {
 /// The payload that answers a `challenge` in JSON, unless solving takes longer than `timeout`.
 pub fn solve(challenge: &str, timeout: Duration) -> Result<Option<String>, Error> {
     let fault = |why: &dyn Display| Error::Argument(format!("this is no ALTCHA challenge: {why}"));
-    let challenge = serde_json::from_str(challenge).map_err(|error| fault(&error))?;
+    let challenge: Challenge = serde_json::from_str(challenge).map_err(|error| fault(&error))?;
+    // The time is looked at only between tries, so a server must not make a single one huge.
+    if challenge.parameters.cost > 100_000 || challenge.parameters.key_length > 256 {
+        return Err(fault(&"its cost is over 100000, or its key is over 256 bytes"));
+    }
     let timeout_ms = (timeout.as_millis() as u64).max(1);
     let options = SolveChallengeOptions { timeout_ms, ..SolveChallengeOptions::new(&challenge) };
     let solution = altcha::solve_challenge(options).map_err(|error| fault(&error))?;

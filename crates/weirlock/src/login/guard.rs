@@ -18,7 +18,7 @@ static SUCCESSES: LazyLock<Arc<Counter>> = LazyLock::new(|| {
 fn counters(name: &str, limits: &str) -> Result<Vec<Arc<Counter>>, Mistake> {
     let resolved = limits.parse::<Limits>().and_then(|limits| limits.resolve(Algorithm::default()));
     let resolved = resolved.map_err(|m| Mistake { message: m.within(limits), span: None })?;
-    Ok(Counter::list(&name.into(), "default", &resolved))
+    Ok(Counter::built_in(name, "default", &resolved))
 }
 
 /// Limits on failed logins, for each account and for each address.

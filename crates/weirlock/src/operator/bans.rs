@@ -22,12 +22,31 @@ use crate::{Error, manual};
 pub struct Ban {
     /// Who is banned.
     pub subject: String,
-    /// Whether strikes earned it. If not, an operator set it.
-    pub automatic: bool,
+    /// How it came about.
+    pub kind: BanKind,
     /// Why.
     pub reason: String,
     /// How long it still lasts. `None` if it has no end.
     pub time_left: Option<Duration>,
+}
+
+/// How a [`Ban`] came about. It displays as `automatic` or `manual`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum BanKind {
+    /// Strikes earned it.
+    Automatic,
+    /// An operator set it.
+    Manual,
+}
+
+impl fmt::Display for BanKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Automatic => "automatic",
+            Self::Manual => "manual",
+        })
+    }
 }
 
 impl Ban {
@@ -35,7 +54,7 @@ impl Ban {
         let time_left = entry.until.map(|until| Duration::from_millis(until.saturating_sub(now)));
         Self {
             subject: entry.subject.to_string(),
-            automatic: false,
+            kind: BanKind::Manual,
             reason: entry.reason.clone(),
             time_left,
         }
@@ -51,15 +70,10 @@ impl Ban {
         let rule = rule.map(|counter| format!(" on {}", counter.rule)).unwrap_or_default();
         Self {
             subject: subject.to_string(),
-            automatic: true,
+            kind: BanKind::Automatic,
             reason: format!("ignored Retry-After{rule} (ban {})", ban.number),
             time_left: Some(Duration::from_millis(ban.until - now)),
         }
-    }
-
-    #[doc(hidden)]
-    pub fn kind(&self) -> &'static str {
-        if self.automatic { "automatic" } else { "manual" }
     }
 
     #[doc(hidden)]
@@ -71,13 +85,13 @@ impl Ban {
     #[doc(hidden)]
     pub fn to_json(&self) -> Value {
         let seconds_left = self.time_left.map(|left| left.as_secs_f64());
-        json!({ "subject": self.subject, "kind": self.kind(), "reason": self.reason, "seconds_left": seconds_left })
+        json!({ "subject": self.subject, "kind": self.kind.to_string(), "reason": self.reason, "seconds_left": seconds_left })
     }
 }
 
 impl fmt::Display for Ban {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ban on {}, {}", self.kind(), self.subject, self.describe_time_left())?;
+        write!(f, "{} ban on {}, {}", self.kind, self.subject, self.describe_time_left())?;
         if self.reason.is_empty() { Ok(()) } else { write!(f, ": {}", self.reason) }
     }
 }
@@ -163,7 +177,7 @@ impl Operator {
                 entries(&stored).filter(|entry| entry.kind == Kind::Ban && entry.is_live(now));
             bans.extend(manual.map(|entry| Ban::manual(&entry, now)));
             bans.sort_by_key(|ban| {
-                (!ban.automatic, std::cmp::Reverse(ban.time_left.unwrap_or(Duration::MAX)))
+                (ban.kind, std::cmp::Reverse(ban.time_left.unwrap_or(Duration::MAX)))
             });
             Ok(bans)
         })

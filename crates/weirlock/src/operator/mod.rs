@@ -12,7 +12,7 @@ use weirlock_core::store_url::StoreUrl;
 use weirlock_core::{Counter, Policy, Subject};
 use weirlock_table::Table;
 
-pub use self::bans::{Ban, Unbanned};
+pub use self::bans::{Ban, BanKind, Unbanned};
 pub use self::doctor::{Finding, Severity};
 pub(crate) use self::ledger::{Ledger, TableLedger};
 pub use self::why::{Explanation, LimitUsage};

@@ -22,6 +22,7 @@ mod spread;
 use std::sync::Arc;
 
 use arc_swap::ArcSwapOption;
+use weirlock_table::system::process_id;
 
 pub(crate) use self::admin::Admin;
 pub(crate) use self::call::Answer;
@@ -86,5 +87,5 @@ impl Drop for Redis {
 }
 
 fn is_own(session: &Session) -> bool {
-    session.process == weirlock_table::process_id()
+    session.process == process_id()
 }

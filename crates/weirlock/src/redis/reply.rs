@@ -1,13 +1,13 @@
-//! Reading the script's reply, and the values that it stores.
+//! Reading the script's reply.
 //!
 //! The script gives each value as it found it, and here it is aged and scored once more. That is
 //! cheaper than having Lua spell out what it made of them.
 
 use redis::Value;
-use weirlock_core::ban::{Ban, Record, Strikes, Wait};
+use weirlock_core::packed::{decode_record, decode_usage};
 use weirlock_core::risk::Profile;
 use weirlock_core::time::Millis;
-use weirlock_core::{Algorithm, Limit, Outcome, Plan, Usage};
+use weirlock_core::{Outcome, Plan};
 
 use crate::fault::{Cause, Fault};
 
@@ -74,63 +74,4 @@ fn unreadable() -> Fault {
 
 fn bytes(value: &Value) -> Option<&[u8]> {
     if let Value::BulkString(bytes) = value { Some(bytes) } else { None }
-}
-
-/// Reads little-endian numbers of these `widths`, which must be all of `bytes`.
-fn numbers<const N: usize>(mut bytes: &[u8], widths: [usize; N]) -> Option<[u64; N]> {
-    let mut numbers = [0; N];
-    for (number, width) in numbers.iter_mut().zip(widths) {
-        *number =
-            bytes.split_off(..width)?.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte));
-    }
-    bytes.is_empty().then_some(numbers)
-}
-
-/// Reads a long value, or the short one that the limit's algorithm writes where it can. Twelve
-/// bytes are the most that Redis keeps in its smallest allocation for a string.
-fn decode_usage(bytes: &[u8], limit: &Limit) -> Option<Usage> {
-    let period = limit.period.millis;
-    Some(match limit.algorithm {
-        _ if bytes.len() != 12 => {
-            let [used, extra, stamp, expires] = numbers(bytes, [6; 4])?;
-            Usage { used, extra, stamp, expires }
-        }
-        Algorithm::TokenBucket => {
-            let [first, second, amount] = numbers(bytes, [6, 4, 2])?;
-            let (used, extra, stamp) = (second % 32 * 64 + first % 64, second / 32, first / 64);
-            let expires = stamp + (used * period).saturating_sub(extra).div_ceil(amount.max(1));
-            Usage { used, extra, stamp, expires }
-        }
-        Algorithm::FixedWindow => {
-            let [used, expires] = numbers(bytes, [6, 6])?;
-            Usage { used, expires, ..Usage::default() }
-        }
-        Algorithm::SlidingWindow => {
-            let [used, extra, stamp] = numbers(bytes, [3, 3, 6])?;
-            Usage { used, extra, stamp, expires: stamp + 2 * period }
-        }
-        Algorithm::SlidingLog => return None,
-    })
-}
-
-/// Reads the value that `strikes.lua` writes.
-pub(super) fn decode_record(bytes: &[u8]) -> Option<Record> {
-    let [
-        waits_for,
-        since,
-        waits_until,
-        refusals,
-        count,
-        last,
-        lapse,
-        number,
-        counter,
-        until,
-        forget_at,
-    ] = numbers(bytes, [6, 6, 6, 2, 2, 6, 6, 2, 6, 6, 6])?;
-    Some(Record {
-        wait: Wait { counter: waits_for, since, until: waits_until, refusals },
-        strikes: Strikes { count, last, until: lapse },
-        ban: Ban { number, counter, until, forget_at },
-    })
 }

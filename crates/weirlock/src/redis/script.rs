@@ -248,7 +248,7 @@ pub(super) fn probe(keys: &Keys, tag: Tag) -> Cmd {
     let limits = "10000/ms; 10000/ms sliding-log".parse::<Limits>();
     let limits =
         limits.and_then(|limits| limits.resolve(Default::default())).expect("they are valid");
-    let counters = Counter::list(&"probe".into(), "", &limits);
+    let counters = Counter::built_in("probe", "", &limits);
     let plan: Plan = counters.iter().map(|counter| Charge::new(subject, counter, 1)).collect();
     let mut batch = Batch::default();
     batch.add(&plan, Action::Decide);

@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 use weirlock_core::store_url::Topology;
 use weirlock_core::time::Millis;
 use weirlock_core::{Outcome, Plan};
+use weirlock_table::system::process_id;
 
 use super::call::Answer;
 use super::denials::Denials;
@@ -81,7 +82,7 @@ impl Session {
             });
             runtime.shutdown_background();
         });
-        Self { denials, process: weirlock_table::process_id(), warm, work, notes }
+        Self { denials, process: process_id(), warm, work, notes }
     }
 
     pub(crate) fn is_warm(&self) -> bool {

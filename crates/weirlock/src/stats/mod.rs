@@ -16,6 +16,7 @@ use arrayvec::ArrayVec;
 use weirlock_core::time::{Millis, SECOND};
 use weirlock_core::top::Top;
 use weirlock_core::{Request, Subject};
+use weirlock_table::system::process_id;
 
 pub(crate) use self::board::{Board, Entry, List, Posting, STEPS, WINDOW_LIFE};
 use crate::clock::system_time;
@@ -87,14 +88,14 @@ impl Host {
     /// Sees to it that this process has a thread that posts to a table file. On Redis the mirror posts.
     #[inline]
     pub(crate) fn keep_posting(self: &Arc<Self>) {
-        if self.stats.poster.load(Relaxed) != weirlock_table::process_id() {
+        if self.stats.poster.load(Relaxed) != process_id() {
             self.start_posting();
         }
     }
 
     #[cold]
     fn start_posting(self: &Arc<Self>) {
-        let process = weirlock_table::process_id();
+        let process = process_id();
         if self.stats.poster.swap(process, Relaxed) == process || self.table.path().is_none() {
             return;
         }
@@ -140,9 +141,8 @@ impl Poster {
             return Ok(());
         }
 
-        let system = rustix::system::uname();
-        let name =
-            format!("{} {}", weirlock_table::process_id(), printable(system.nodename().to_bytes()));
+        let hostname = gethostname::gethostname();
+        let name = format!("{} {}", process_id(), printable(hostname.as_encoded_bytes()));
         let detail = host.stats.degraded_at.load(Relaxed).to_string();
         entries.push(Entry { list: List::Workers, name, number: now, detail });
         board.post(&Posting { now, counts: &self.unposted, entries })?;

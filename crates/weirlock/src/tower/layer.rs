@@ -40,9 +40,7 @@ impl ShieldLayer {
     /// Also applies `rule`, to every request that reaches this layer.
     pub fn rule(mut self, rule: Rule) -> Result<Self, Error> {
         let rule = rule.check()?;
-        if rule.challenges() {
-            self.shield.expect_passes();
-        }
+        self.shield.expect(&rule);
         self.rules.push(rule);
         Ok(self)
     }

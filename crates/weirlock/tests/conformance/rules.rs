@@ -86,7 +86,8 @@ pub(crate) fn a_shadow_rule_counts_and_refuses_nothing(url: &str) {
         [None, None, Some(Verdict::Throttle)]
     );
     assert_eq!(app.events("shadow"), [r#"shadow subject=ip:192.0.2.5 rule="trial""#]);
-    let counted = r#"weirlock_decisions_total{verdict="throttle",mode="shadow",rule="trial"} 1"#;
+    let counted =
+        r#"weirlock_rule_decisions_total{verdict="throttle",mode="shadow",rule="trial"} 1"#;
     assert!(app.shield.metrics().contains(counted));
 
     app.change_policy(&trial("enforce"));

@@ -1,0 +1,82 @@
+//! Counters: limits under the ids by which stores keep their usage.
+
+use std::hash::Hasher;
+use std::sync::Arc;
+
+use siphasher::sip::SipHasher13;
+
+use crate::rule::DEFAULT;
+use crate::time::{Millis, Period, SECOND};
+use crate::{Algorithm, Limit};
+
+/// A slot that isn't renewed for this long is free again.
+pub const LEASE: Millis = 10 * SECOND;
+
+/// One limit of one rule, under the id by which stores keep its usage.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Counter {
+    /// 48 bits of the rule's name, the algorithm and the period. Amount and tier are left out, so
+    /// that usage survives a change of either.
+    pub id: u64,
+    /// The limit in force.
+    pub limit: Limit,
+    /// The rule's name.
+    pub rule: Arc<str>,
+    /// A hash of the rule's name.
+    pub rule_id: u64,
+    /// The tier that this limit is for.
+    pub tier: Box<str>,
+}
+
+impl Counter {
+    /// What stands in place of the tier, in a counter of concurrent requests.
+    pub const CONCURRENT: &str = "at once";
+
+    /// The counters of a rule's `limits` for one tier.
+    pub fn list(rule: &Arc<str>, tier: &str, limits: &[Limit]) -> Vec<Arc<Self>> {
+        Self::identified(stable_hash(&[rule.as_bytes()]), rule, tier, limits)
+    }
+
+    /// The counters of one of Weirlock's own limits. They share nothing with a user's rule of the
+    /// same name, which can't hold a NUL.
+    pub fn built_in(name: &str, tier: &str, limits: &[Limit]) -> Vec<Arc<Self>> {
+        Self::identified(stable_hash(&[b"\0", name.as_bytes()]), &name.into(), tier, limits)
+    }
+
+    fn identified(rule_id: u64, rule: &Arc<str>, tier: &str, limits: &[Limit]) -> Vec<Arc<Self>> {
+        let shape = |limit: &Limit| (limit.algorithm, limit.period);
+        let counter = |(index, limit): (usize, &Limit)| {
+            let twins_before = limits[..index].iter().filter(|l| shape(l) == shape(limit)).count();
+            let id = stable_hash(&[
+                &rule_id.to_le_bytes(),
+                &limit.period.millis.to_le_bytes(),
+                &[limit.algorithm as u8, limit.period.months as u8, twins_before as u8],
+            ]);
+            let (rule, tier) = (Arc::clone(rule), tier.into());
+            Arc::new(Self { id: id >> 16, limit: *limit, rule, rule_id, tier })
+        };
+        limits.iter().enumerate().map(counter).collect()
+    }
+
+    /// The counter of one built-in limit.
+    pub fn one(rule: &str, limit: Limit) -> Arc<Self> {
+        Self::built_in(rule, DEFAULT, &[limit]).remove(0)
+    }
+
+    /// The counter of a rule's concurrent requests: a sliding log, whose entries are leases.
+    pub(crate) fn of_leases(rule: &Arc<str>, slots: u64) -> Arc<Self> {
+        let period = Period { millis: LEASE, months: 0 };
+        let limit =
+            Limit { amount: slots, capacity: slots, period, algorithm: Algorithm::SlidingLog };
+        let rule_id = stable_hash(&[rule.as_bytes()]);
+        let id = stable_hash(&[&rule_id.to_le_bytes(), Self::CONCURRENT.as_bytes()]) >> 16;
+        Arc::new(Self { id, limit, rule: Arc::clone(rule), rule_id, tier: Self::CONCURRENT.into() })
+    }
+}
+
+/// Stored ids depend on this staying the same on every machine and in every release.
+fn stable_hash(parts: &[&[u8]]) -> u64 {
+    let mut hasher = SipHasher13::new();
+    parts.iter().for_each(|part| hasher.write(part));
+    hasher.finish()
+}

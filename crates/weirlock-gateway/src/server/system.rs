@@ -1,0 +1,53 @@
+//! What differs between operating systems: signals, and the limit on open files.
+
+#[cfg(unix)]
+pub(crate) use self::unix::*;
+#[cfg(windows)]
+pub(crate) use self::windows::*;
+
+#[cfg(unix)]
+mod unix {
+    use std::io;
+
+    use rustix::process::{Resource, getrlimit, setrlimit};
+    use tokio::signal::unix::{Signal, SignalKind, signal};
+
+    pub(crate) type StopSignals = (Signal, Signal);
+
+    pub(crate) fn stop_signals() -> io::Result<StopSignals> {
+        Ok((signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))
+    }
+
+    pub(crate) fn reload_signal() -> io::Result<Signal> {
+        signal(SignalKind::hangup())
+    }
+
+    /// Returns how many files may be open.
+    pub(crate) fn raise_file_limit() -> u64 {
+        let mut limit = getrlimit(Resource::Nofile);
+        limit.current = limit.maximum;
+        let _ = setrlimit(Resource::Nofile, limit);
+        getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+    }
+}
+
+#[cfg(windows)]
+mod windows {
+    use std::io;
+
+    use tokio::signal::windows::{CtrlBreak, CtrlC, CtrlClose, ctrl_break, ctrl_c, ctrl_close};
+
+    pub(crate) type StopSignals = (CtrlClose, CtrlC);
+
+    pub(crate) fn stop_signals() -> io::Result<StopSignals> {
+        Ok((ctrl_close()?, ctrl_c()?))
+    }
+
+    pub(crate) fn reload_signal() -> io::Result<CtrlBreak> {
+        ctrl_break()
+    }
+
+    pub(crate) fn raise_file_limit() -> u64 {
+        u64::MAX
+    }
+}

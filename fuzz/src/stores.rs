@@ -1,0 +1,103 @@
+//! What stores hold, once it is damaged.
+
+use std::io::Read;
+use std::sync::{Arc, LazyLock};
+
+use flate2::read::GzDecoder;
+use weirlock::door::Clock;
+use weirlock::{Error, Shield};
+use weirlock_core::ban::{Ladder, Refusal};
+use weirlock_core::manual::Entry;
+use weirlock_core::packed::{decode_record, decode_usage};
+use weirlock_core::risk::{MAX_SCORE, Novelty, Profile, Scoring, Tally, When};
+use weirlock_core::{Algorithm, Charge, Counter, Decision, Limits, Outcome, Plan, Subject};
+
+use crate::NOW;
+
+/// Any value in Redis gives a decision within its limit, and a score within its range.
+pub fn stored_state(input: &[u8]) {
+    static COUNTERS: LazyLock<Vec<Arc<Counter>>> = LazyLock::new(|| {
+        let limits = "1/10 years; 1000000000000/ms; 9/month fixed-window; 9/hour sliding-log; \
+                      9/10 years sliding-window";
+        let limits = limits.parse::<Limits>().unwrap().resolve(Algorithm::default()).unwrap();
+        Counter::list(&"rule".into(), "default", &limits)
+    });
+    for counter in COUNTERS.iter() {
+        let limit = counter.limit;
+        let usage = limit.age(decode_usage(input, &limit).unwrap_or_default(), NOW);
+        let plan = Plan::from_iter([Charge::new(Subject::global(), counter, 1)]);
+        let outcome =
+            Outcome { now: NOW, usages: [usage].into_iter().collect(), ..Outcome::default() };
+        assert!(Decision::new(&plan, &outcome, 0).quota.unwrap().remaining() < limit.capacity);
+        assert!(limit.refund(usage, 1, NOW - 1).used <= usage.used);
+    }
+
+    if let Some(mut record) = decode_record(input) {
+        let (earlier, ladder) = (record.ban, Ladder::default());
+        record.refused(Refusal::offence(1, NOW), &ladder, NOW);
+        record.refused(Refusal::new(1, NOW, 1), &ladder, NOW);
+        assert!(record.ban == earlier || record.ban.until <= NOW + ladder.max);
+    }
+
+    let mut scoring = Scoring { novelty: Some(Novelty::new(7)), ..Scoring::of(Subject::global()) };
+    scoring.add(When::New, Tally::Failure, u16::MAX);
+    let mut profile = Profile::read(input, NOW);
+    profile.score(&scoring);
+    assert!(profile.risk.score() <= MAX_SCORE && profile.encode().len() <= Profile::MAX_BYTES);
+
+    let text = String::from_utf8_lossy(input);
+    if let Some(entry) = text.split_once('\t').and_then(|(key, value)| Entry::decode(key, value)) {
+        let (key, value) = entry.encode();
+        assert_eq!(Entry::decode(&key, &value), Some(entry));
+    }
+}
+
+/// A damaged table is refused in words, or serves.
+///
+/// Each ten bytes of the input damage the recorded table: two choose one of its words that are in
+/// use or beside one that is, and eight flip that word's bits. An odd one out cuts the file short.
+pub fn table_file(input: &[u8]) {
+    static RECORDED: LazyLock<(Vec<u8>, Vec<usize>)> = LazyLock::new(|| {
+        let (zipped, mut table) = (include_bytes!("../../tests/formats/1/table.gz"), Vec::new());
+        GzDecoder::new(&zipped[..]).read_to_end(&mut table).unwrap();
+        let is_near_data =
+            |&at: &usize| table[at.saturating_sub(24)..at + 8].iter().any(|&b| b > 0);
+        let words = (0..table.len() - 7).step_by(8).filter(is_near_data).collect();
+        (table, words)
+    });
+    let ((recorded, words), (damage, rest)) = (&*RECORDED, input.as_chunks::<10>());
+    let mut table = recorded.clone();
+    for [low, high, flips @ ..] in damage {
+        let at = words[usize::from(u16::from_le_bytes([*low, *high])) % words.len()];
+        table[at..].iter_mut().zip(flips).for_each(|(byte, flip)| *byte ^= flip);
+    }
+    if let [cut] = rest {
+        table.truncate(table.len() >> (cut % 24));
+    }
+
+    let folder = tempfile::tempdir().unwrap();
+    let (path, clock) = (folder.path().join("table"), Clock::default());
+    std::fs::write(&path, table).unwrap();
+    clock.set(Some(NOW));
+    let builder = Shield::builder().policy("ban = true\ntable_size = '4MB'").clock(clock);
+    match builder.store(&format!("local://{}", path.display())).build() {
+        Ok(shield) => use_all_of(&shield),
+        Err(error) => assert!(matches!(error, Error::Store(_)), "{error}"),
+    }
+}
+
+fn use_all_of(shield: &Shield) {
+    let operator = shield.operator();
+    for subject in ["192.0.2.1", "192.0.2.2", "192.0.2.3", "user:acme"] {
+        for algorithm in ["token-bucket", "fixed-window", "sliding-log", "sliding-window"] {
+            let limit = format!("10/hour {algorithm}");
+            let decision = shield.check(&limit, subject).name(algorithm).blocking().unwrap();
+            assert!(decision.quota.is_none_or(|quota| quota.remaining() < 10));
+        }
+        // These may fail, as long as they return.
+        let _ = (operator.why(subject).map(|why| why.to_string()), operator.reset(subject));
+    }
+    let _ = (operator.bans(), operator.unban("192.0.2.2"), operator.ban("user:1", None, ""));
+    let _ = (operator.doctor(), operator.traffic(false), operator.clients(), operator.fleet());
+    assert!(shield.metrics().contains("weirlock_evictions_total"));
+}

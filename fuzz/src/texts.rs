@@ -1,0 +1,55 @@
+//! What people type.
+
+use weirlock_core::manual::parse_block_list;
+use weirlock_core::policy::File;
+use weirlock_core::time::{describe, parse_duration};
+use weirlock_core::{Algorithm, Limits, Policy, Subject, Usage};
+
+use crate::NOW;
+
+/// A limit reads back as it prints, and a client that waits as long as it is told gets in.
+pub fn limits(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    let read = |text: &str| text.parse::<Limits>()?.resolve(Algorithm::default());
+    for limit in read(&text).map_err(|mistake| mistake.within(&text)).unwrap_or_default() {
+        assert_eq!(read(&limit.to_string()), Ok(vec![limit]));
+        // A log's entries are the store's to keep.
+        if limit.capacity > 0 && limit.algorithm != Algorithm::SlidingLog {
+            let full = limit.charge(limit.age(Usage::default(), NOW), NOW, limit.capacity);
+            assert!(!limit.fits(full, NOW, 1));
+            let later = NOW + limit.wait(full, NOW, 1).unwrap();
+            assert!(limit.fits(limit.age(full, later), later, 1));
+        }
+    }
+}
+
+/// A duration is above zero, and reads back as it prints.
+pub fn durations(input: &[u8]) {
+    if let Ok(duration) = parse_duration(&String::from_utf8_lossy(input)) {
+        assert!(duration > 0);
+        assert_eq!(parse_duration(&format!("{duration}ms")), Ok(duration));
+        assert!(parse_duration(&describe(duration)).is_ok());
+    }
+}
+
+/// Whatever text a subject comes from, it is safe in a key and a log, and stores can read it back.
+pub fn subjects(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    let listed = parse_block_list(input, 64).unwrap_or_default();
+    let made = [Subject::of(&text, 64), Subject::account(&text)];
+    for subject in listed.into_iter().chain(made).chain(Subject::parse(&text, 64)) {
+        let is_safe = |c: char| c.is_ascii_graphic() && !r#""'\{}*?[]<>"#.contains(c);
+        assert!(subject.as_str().chars().all(is_safe), "{subject}");
+        assert_eq!(Subject::parse(subject.as_str(), 128), Ok(subject));
+    }
+}
+
+/// A policy is read or refused in words. What follows a NUL is each file that it names.
+pub fn policies(input: &[u8]) {
+    let mut parts = input.splitn(2, |&byte| byte == 0);
+    let (policy, named) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    match Policy::read(Some(&File::new("policy", policy)), &[], &|_| Ok(named.to_vec())) {
+        Ok(policy) => assert!(policy.rules.iter().all(|rule| !rule.to_string().is_empty())),
+        Err(error) => assert!(!error.to_string().is_empty()),
+    }
+}
