@@ -24,7 +24,6 @@ from rigs.gateway import (
 )
 from rigs.processes import wait_until
 from rigs.server import AppServer
-from rigs.upstream import Upstream
 
 from weirlock import solve_challenge
 
@@ -67,12 +66,6 @@ api_keys = {{ file = "keys.txt" }}
 jwt = {{ file = "secret.txt", algorithms = ["HS256"], issuer = "us", audience = "api" }}
 proxy = {{ id_header = "X-User", tier_header = "X-Tier" }}
 """
-
-
-@pytest.fixture(scope="module")
-def upstream(tmp_path_factory):
-    with Upstream(tmp_path_factory.mktemp("upstream")) as server:
-        yield server
 
 
 @contextmanager

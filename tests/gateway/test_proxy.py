@@ -1,22 +1,16 @@
-"""`weirlock serve --upstream`, as a proxy and as a process."""
+"""`weirlock serve --upstream`, as a proxy."""
 
 import hashlib
-import json
 import select
-import signal
 import socket
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import suppress
 from functools import partial
 from http.client import IncompleteRead
-from types import SimpleNamespace
 
 import httpx
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
-from rigs.gateway import Gateway, ask, command, connect, new_client, receive
-from rigs.load import SteadyLoad
-from rigs.processes import accepts, free_port, wait_until
+from rigs.gateway import PLENTY, Gateway, ask, new_client, receive
+from rigs.processes import wait_until
 from rigs.redis import certificates
 from rigs.upstream import MEGABYTE, Upstream
 from websockets.exceptions import InvalidStatus
@@ -25,7 +19,6 @@ from websockets.sync.client import connect as open_websocket
 from weirlock import solve_challenge
 
 PROXY = "127.0.0.2"
-PLENTY = "1000000/day"
 POLICY = f"""
 limit = "{PLENTY}"
 exempt = ["/static/**"]
@@ -53,58 +46,11 @@ FORWARDING = {
 
 
 @pytest.fixture(scope="module")
-def upstream(tmp_path_factory):
-    with Upstream(tmp_path_factory.mktemp("upstream")) as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
 def gateway(tmp_path_factory, upstream):
     folder = tmp_path_factory.mktemp("gateway")
     (folder / "weirlock.toml").write_text(POLICY)
     with Gateway(folder, "--upstream", upstream.url) as server:
         yield server
-
-
-@pytest.fixture
-def stack():
-    with ExitStack() as stack:
-        yield stack
-
-
-@pytest.fixture
-def start(tmp_path, upstream, stack):
-    """Starts a gateway of the test's own."""
-
-    def start(*flags, to=upstream.url, limit=PLENTY, env=None):
-        flags = [*flags, "--limit", limit] if limit else flags
-        return stack.enter_context(Gateway(tmp_path, "--upstream", to, *flags, env=env))
-
-    return start
-
-
-@pytest.fixture
-def send(stack):
-    """Opens a connection, and sends these bytes on it."""
-
-    def send(server, data=b""):
-        peer = stack.enter_context(socket.create_connection(("127.0.0.1", server.port), 30))
-        peer.sendall(data)
-        return peer
-
-    return send
-
-
-@pytest.fixture
-def begin(stack):
-    """Sends a request, and leaves its response to the test."""
-
-    def begin(server, path="/", source="127.0.0.1"):
-        connection = stack.enter_context(closing(connect(server, source)))
-        connection.request("GET", path)
-        return connection
-
-    return begin
 
 
 @pytest.fixture
@@ -404,148 +350,3 @@ def test_a_cap_on_concurrency_keeps_slow_uploads_from_taking_every_connection(
     for _ in range(20):
         send(gateway, b"POST /upload HTTP/1.1\r\nHost: a\r\nContent-Length: 999\r\n\r\na")
     assert ask(gateway, source=new_client()).status_code == 200
-
-
-def test_sighup_reloads_and_drops_no_request(start, upstream, begin, tmp_path):
-    policy = tmp_path / "weirlock.toml"
-    policy.write_text(f'limit = "{PLENTY}"')
-    gateway = start(limit=None)
-
-    def hang_up(text):
-        count = gateway.log.count(text)
-        gateway.popen.send_signal(signal.SIGHUP)
-        wait_until(lambda: gateway.log.count(text) > count)
-
-    held = begin(gateway, "/hold/reload")
-    with SteadyLoad(gateway.port) as load:
-        # The file hasn't changed yet, so only the signal can cause these.
-        for _ in range(10):
-            hang_up("reloaded")
-        for text, outcome in [("2000000/day", "reloaded"), ("1/dya", "the last good policy stays")]:
-            (tmp_path / "next").write_text(f'limit = "{text}"')
-            (tmp_path / "next").replace(policy)
-            hang_up(outcome)
-            assert ask(gateway).headers["x-ratelimit-limit"] == "2000000"
-    assert {reply.status for reply in load.replies} == {200}
-    upstream.release("reload")
-    assert receive(held).status_code == 200
-
-
-def test_sigterm_drains_and_drops_no_request(start, upstream, begin):
-    admin = SimpleNamespace(port=free_port())
-    gateway = start("--admin", admin.port)
-    held, stream = begin(gateway, "/hold/drain"), begin(gateway, "/events/drain").getresponse()
-    busy = [begin(gateway) for _ in range(4)]
-
-    def until_told_to_close(connection):
-        for _ in range(20_000):
-            reply = receive(connection)
-            assert reply.status_code == 200
-            if reply.headers.get("connection") == "close":
-                return True
-            connection.request("GET", "/")
-        return False
-
-    with ThreadPoolExecutor(len(busy)) as pool:
-        endings = pool.map(until_told_to_close, busy)
-        assert ask(admin, "/health").status_code == 200
-        gateway.popen.terminate()
-        assert all(endings)
-    wait_until(lambda: not accepts(gateway.port))
-    assert ask(admin, "/health").status_code == 503
-
-    upstream.release("drain")
-    assert (receive(held).json(), stream.read()) == ("drain", b"data: first\n\ndata: last\n\n")
-    assert gateway.popen.wait(30) == 0
-    assert "still open" not in gateway.log
-
-
-def test_a_second_signal_ends_the_drain(start, upstream, begin):
-    gateway = start()
-    begin(gateway, "/hold/stuck")
-    upstream.wait_for("stuck")
-    gateway.popen.send_signal(signal.SIGINT)
-    wait_until(lambda: "draining" in gateway.log)
-    gateway.popen.send_signal(signal.SIGINT)
-    gateway.popen.wait(20)
-    assert "stopped with connections still open" in gateway.log
-
-
-def test_health_and_metrics_are_only_on_the_admin_port(start):
-    admin = SimpleNamespace(port=free_port())
-    gateway = start("--admin", f"127.0.0.1:{admin.port}", limit="2/day")
-    assert [ask(gateway, path).json()["path"] for path in ("/health", "/metrics")] == [
-        "/health",
-        "/metrics",
-    ]
-    assert ask(gateway).status_code == 429
-    assert ask(admin, "/health").json()["healthy"] is True
-    assert ask(admin, "/").status_code == 404
-    families = text_string_to_metric_families(ask(admin, "/metrics").text)
-    (verdicts,) = (family.samples for family in families if family.name == "weirlock_verdicts")
-    counts = {sample.labels["verdict"]: sample.value for sample in verdicts if sample.value}
-    assert counts == {"allow": 2, "throttle": 1}
-
-
-def test_it_serves_and_says_so_while_redis_is_down(start, redis):
-    admin = SimpleNamespace(port=free_port())
-    gateway = start("--admin", admin.port, "--store", redis.url, limit="2/day")
-    redis.kill()
-    wait_until(lambda: ask(gateway).status_code == 429)
-    health = ask(admin, "/health")
-    assert (health.status_code, health.json()["healthy"]) == (200, False)
-
-
-def test_every_line_of_a_json_log_is_json(start, tmp_path):
-    (tmp_path / "weirlock.toml").write_text('limit = "9/day"')
-    gateway = start("--json", "--upstream-timeout", "100ms", limit=None)
-    ask(gateway, "/hold/for-good")
-    (tmp_path / "weirlock.toml").write_text('limit = "9/dya"')
-    gateway.popen.send_signal(signal.SIGHUP)
-    wait_until(lambda: "policy_rejected" in gateway.log)
-    gateway.popen.terminate()
-    assert gateway.popen.wait(30) == 0
-    lines = [json.loads(line) for line in gateway.log.splitlines()]
-    assert {frozenset(line) for line in lines} == {frozenset(["time", "level", "kind", "message"])}
-    assert ("ERROR", "upstream_failed") in [(line["level"], line["kind"]) for line in lines]
-
-
-@pytest.mark.parametrize("policy", [None, 'limit = "9/day"'])
-def test_the_limit_flag_needs_no_file_and_beats_one(start, tmp_path, policy):
-    if policy:
-        (tmp_path / "weirlock.toml").write_text(policy)
-    gateway = start(limit="2/day")
-    assert [ask(gateway).status_code for _ in range(3)] == [200, 200, 429]
-    gateway.popen.send_signal(signal.SIGHUP)
-    wait_until(lambda: "reloaded" in gateway.log)
-    assert ask(gateway).status_code == 429
-
-
-@pytest.mark.parametrize(
-    ("flags", "cause"),
-    [
-        ("--limit 1/day", "--upstream"),
-        ("--upstream http://{}", "give --limit 100/minute"),
-        ("--upstream http://{} --limit 1/minuet", 'did you mean "minute"'),
-        ("--upstream http://{} --policy missing.toml", "missing.toml"),
-        ("--upstream {} --limit 1/day", "give a URL like"),
-        ("--upstream ftp://{} --limit 1/day", "give a URL like"),
-        ("--upstream http://{}/api --limit 1/day", "can't have one"),
-        ("--upstream http://{} --limit 1/day --forward-auth nginx", "cannot be used with"),
-        ("--upstream http://{} --limit 1/day --admin 99999", "give an address and a port"),
-        ("--upstream http://{} --limit 1/day --workers 0", "--workers"),
-        ("--upstream http://{} --limit 1/day --max-connections 0", "--max-connections"),
-        ("--upstream http://{} --limit 1/day --header-timeout soon", "--header-timeout"),
-        ("--upstream http://{} --limit 1/day --upstream-timeout 0s", "--upstream-timeout"),
-    ],
-)
-def test_wrong_usage_is_explained(upstream, tmp_path, flags, cause):
-    flags = flags.format(f"127.0.0.1:{upstream.port}").split()
-    done = command(tmp_path, "serve", "--listen", str(free_port()), *flags, status=2)
-    assert cause in done.stderr
-
-
-def test_a_port_in_use_is_named(upstream, tmp_path):
-    flags = ["--listen", str(upstream.port), "--upstream", upstream.url, "--limit", "1/day"]
-    done = command(tmp_path, "serve", *flags, status=1)
-    assert f"can't listen on 127.0.0.1:{upstream.port}" in done.stderr
