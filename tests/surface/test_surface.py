@@ -1,0 +1,70 @@
+"""The public surface is what the snapshots say, so that a break can't pass unseen.
+
+After an addition, `UPDATE_SNAPSHOTS=1 pytest tests/surface` rewrites them. No release may take a
+name away.
+"""
+
+import dataclasses
+import inspect
+import os
+import re
+from pathlib import Path
+
+import weirlock as package
+from weirlock import Shield, testing
+from weirlock._limit import RuleOptions
+
+
+def assert_is_snapshot(name, lines):
+    path, text = Path(__file__).with_name(name), "\n".join(lines).strip() + "\n"
+    if os.environ.get("UPDATE_SNAPSHOTS"):
+        path.write_text(text)
+    assert text == path.read_text()
+
+
+def signature(function):
+    """Without annotations, which each Python prints in its own way."""
+    parameters = inspect.signature(function).parameters.values()
+    bare = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+    return f"{bare}{' async' * inspect.iscoroutinefunction(function)}"
+
+
+def members(kind):
+    own = vars(kind).keys() | inspect.get_annotations(kind).keys()
+    for name in sorted(name for name in own if not name.startswith("_")):
+        member = getattr(kind, name, None)
+        yield f"    {name}{signature(member) if callable(member) else ''}"
+
+
+def describe(module):
+    yield f"# {module.__name__}"
+    for name in module.__all__:
+        if inspect.isclass(thing := getattr(module, name)):
+            notes = [base.__name__ for base in thing.__bases__ if base is not object]
+            notes += ["dataclass"] * dataclasses.is_dataclass(thing)
+            yield f"class {name}({', '.join(notes)})"
+            if name in ("BadCredential", "Caller", "Shield"):
+                yield f"    {signature(thing)}"
+            yield from members(thing)
+        else:
+            yield f"{name}{signature(inspect.unwrap(thing))}"
+
+
+def test_python():
+    options = f"# The options of a limit\n{', '.join(RuleOptions.__annotations__)}"
+    assert_is_snapshot("python.txt", [*describe(package), *describe(testing), options])
+
+
+def test_nothing_else_in_the_package_looks_public():
+    names = {name for name in dir(package) if name[0].isalpha()}
+    assert names == {*package.__all__, "testing"}
+
+
+def test_the_commands_help(weirlock):
+    top = weirlock("--help").stdout
+    commands = re.findall(r"^  (?!help)([a-z]+) ", top, re.M)
+    assert_is_snapshot("help.txt", [top, *(weirlock(name, "--help").stdout for name in commands)])
+
+
+def test_metrics():
+    assert_is_snapshot("metrics.txt", Shield(store="memory://").metrics().splitlines())
