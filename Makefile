@@ -3,7 +3,7 @@ BIN := .venv/bin
 OLD_FASTAPI := .venv/old-fastapi
 export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 
-.PHONY: demo test lint build build-tests bench soak test-servers test-traefik
+.PHONY: demo test lint build build-tests bench soak fuzz test-install test-servers test-traefik
 
 demo: .venv/demo.installed build
 	@$(BIN)/python examples/demo.py
@@ -41,6 +41,22 @@ bench: .venv/bench.installed build
 soak: .venv/bench.installed build
 	@scripts/need redis-server wrk
 	$(BIN)/python -m bench.soak
+
+# Each fuzz target in turn, or `make fuzz FUZZ=paths FUZZ_SECONDS=600`. It needs a C++ compiler.
+FUZZ ?= $(notdir $(wildcard fuzz/inputs/*))
+FUZZ_SECONDS ?= 180
+fuzz: export CARGO_PROFILE_RELEASE_LTO := off
+fuzz:
+	@cargo fuzz --version >/dev/null 2>&1 || cargo install --locked cargo-fuzz
+	@set -e; for name in $(FUZZ); do \
+		mkdir -p target/corpus/$$name; \
+		cargo fuzz run --sanitizer none --features libfuzzer --codegen-units 16 $$name \
+			target/corpus/$$name fuzz/inputs/$$name -- -max_total_time=$(FUZZ_SECONDS) -timeout=10; \
+	done
+
+# Each way to install, outside the checkout. Those through git take the last commit.
+test-install: .venv/test.installed build
+	$(BIN)/pytest -q -m install
 
 # The conformance suite and the tests of access on other servers, from conda-forge. It needs micromamba.
 SERVERS := redis-server=6.2 redis-server=8 valkey-server=9
