@@ -10,7 +10,7 @@ from rigs.processes import program
 from bench.load import LOAD_CORE, Run, Server, load
 
 COMMAND = os.environ.get("WEIRLOCK_COMMAND", Path(sys.executable).with_name("weirlock"))
-ROUNDS = 3
+ROUNDS = 9
 
 UPSTREAM = 'server { listen 127.0.0.1:PORT; location / { return 200 "hello"; } }'
 PROXY = """
@@ -58,7 +58,10 @@ def compare(folder: Path, refuses: bool) -> tuple[float, list[Run]]:
             nginx(folder, site.replace("RATE", rate).replace("BURST", burst)) as theirs,
         ):
             rounds = [
-                [load(one, refusing=one if refuses else None)[0] for one in (ours, theirs)]
+                [
+                    load(one, seconds=1, refusing=one if refuses else None)[0]
+                    for one in (ours, theirs)
+                ]
                 for _ in range(1 + ROUNDS)
             ][1:]
     return median(100 * b.cpu_micros / a.cpu_micros for a, b in rounds), rounds[-1]
