@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import anyio.lowlevel
 import anyio.to_thread
-from starlette.concurrency import run_in_threadpool
 
 from weirlock._native import Engine, Mailbox, Visit
 
@@ -48,7 +47,7 @@ class Handover:
             mailbox = self._mailboxes.get(id(loop)) or self._open(loop)
         except (RuntimeError, OSError):
             # The loop is trio's or has no `add_reader`, or the process is out of descriptors.
-            return run_in_threadpool(visit.wait)
+            return in_thread(visit.wait)
         future: asyncio.Future[None] = loop.create_future()
         if mailbox.post(visit, future):
             loop.call_soon(mailbox.flush)

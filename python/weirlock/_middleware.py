@@ -79,12 +79,15 @@ class Middleware:
         refusal = not is_plain and self._answers_alone and visit.end_if_refused()
         if not is_pending:
             await next_turn()
-        if refusal:
-            await send(refusal[0])
-            await send(refusal[1])
-            return
 
         scope[door.key] = visit
+        if refusal:
+            try:
+                await send(refusal[0])
+                await send(refusal[1])
+            finally:
+                del scope[door.key]
+            return
         try:
             if not is_plain:
                 app = await self._detour(scope, visit, app)

@@ -1,10 +1,11 @@
 """`weirlock routes`: each of an app's routes, with the limits that apply."""
 
 import json
+import os
 import pkgutil
 import sys
 from collections.abc import Iterator
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from dataclasses import asdict, dataclass, field
 
 from weirlock import _route_tree
@@ -57,9 +58,11 @@ def report_routes(target: str, as_json: bool) -> int:
     unused = [name for t in tables for name, *_ in t.door.engine.rules() if name not in used]
     report = {"routes": [*map(asdict, routes)], "unmatched_rules": unused}
     text = json.dumps(report, indent=2) if as_json else "\n".join(_lines(routes, unused))
-    # Whoever closed the pipe has read enough. Python must not flush to it again at exit.
-    with suppress(BrokenPipeError), open(sys.stdout.fileno(), "w", closefd=False) as output:
-        print(text, file=output)
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        # Whoever closed the pipe has read enough, and Python must not flush to it again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0
 
 

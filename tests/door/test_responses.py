@@ -220,3 +220,17 @@ def test_installing_on_cors_around_an_app_keeps_refusals_readable():
     app = Shield(limit="0/minute").install(CORSMiddleware(FastAPI(), allow_origins=["*"]))
     refusal = call(app, headers=ORIGIN)
     assert (refusal.status_code, refusal.headers["access-control-allow-origin"]) == (429, "*")
+
+
+def test_a_middleware_further_out_can_read_the_decision_as_the_response_starts():
+    (app, shield), verdicts = shielded(limit="1/day"), []
+
+    async def outer(scope, receive, send):
+        async def note(message):
+            verdicts.append(shield.decision(Request(scope)).verdict)
+            await send(message)
+
+        await app(scope, receive, note)
+
+    assert statuses(outer, "/", "/") == [200, 429]
+    assert verdicts == ["allow", "allow", "throttle", "throttle"]
