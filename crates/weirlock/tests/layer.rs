@@ -140,3 +140,11 @@ async fn a_missing_peer_and_a_bad_rule_are_named() {
     let error = shield.layer().rule(Rule::new("r").limit("1/minuet")).unwrap_err();
     assert!(error.to_string().contains(r#"did you mean "minute""#), "{error}");
 }
+
+#[tokio::test]
+async fn a_rule_that_always_challenges_opens_the_gate() {
+    let shield = shield("");
+    assert_eq!(statuses(&behind(shield.layer()), ["/.weirlock/pass"]).await, [404]);
+    let app = behind(shield.layer().rule(Rule::new("signup").challenge_always()).unwrap());
+    assert_eq!(statuses(&app, ["/", "/.weirlock/pass"]).await, [429, 200]);
+}

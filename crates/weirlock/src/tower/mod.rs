@@ -29,6 +29,7 @@
 //! earlier layer has put in the extensions, else whoever the policy's `[callers]` verifies.
 
 mod body;
+mod future;
 mod layer;
 mod request;
 mod response;
@@ -37,7 +38,8 @@ mod service;
 mod visit;
 
 pub use self::body::ResponseBody;
+pub use self::future::ResponseFuture;
 pub use self::layer::ShieldLayer;
 pub use self::rule::Rule;
-pub use self::service::{ResponseFuture, ShieldService};
+pub use self::service::ShieldService;
 pub use self::visit::Visit;

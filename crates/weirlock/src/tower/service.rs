@@ -1,4 +1,4 @@
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -14,15 +14,11 @@ use weirlock_core::{Peer, Request as _};
 use super::request::Head;
 use super::response::stamp;
 use super::visit::{Ending, State};
-use super::{ResponseBody, ShieldLayer, Visit};
+use super::{ResponseBody, ResponseFuture, ShieldLayer, Visit};
 use crate::door::{AtGate, Progress, Reply, Submission};
 use crate::{Caller, Decision, Verdict};
 
 const SUBMISSION_TIME: Duration = Duration::from_secs(10);
-
-/// What a [`ShieldService`] returns.
-pub type ResponseFuture<B, E> =
-    Pin<Box<dyn Future<Output = Result<Response<ResponseBody<B>>, E>> + Send>>;
 
 /// A service behind a [`ShieldLayer`].
 #[derive(Debug, Clone)]
@@ -48,7 +44,7 @@ where
     fn call(&mut self, request: Request<In>) -> Self::Future {
         // It is this one that was made ready, and not its clone.
         let spare = self.clone();
-        Box::pin(std::mem::replace(self, spare).serve(request))
+        ResponseFuture(Box::pin(std::mem::replace(self, spare).serve(request)))
     }
 }
 
