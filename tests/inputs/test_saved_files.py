@@ -22,7 +22,7 @@ from rigs.inputs import (
     capacity_with_token,
 )
 
-from weirlock import PolicyError, Shield
+from weirlock import Caller, PolicyError, Shield
 
 OTHER = "0" * 64
 SAVED = {
@@ -211,10 +211,31 @@ def test_a_subject_is_read_as_it_was_typed(write, text, expected):
     assert banned_by(write(text)) == expected
 
 
-@pytest.mark.parametrize("line", ["%s,,pro", '%s,"Acme Corp"', "%s  -"])
+@pytest.mark.parametrize("line", ["%s,,pro", '%s,"Acme Corp"', "%s  -", "%s *-"])
 def test_a_key_files_columns_do_not_shift(write, line):
     with pytest.raises(PolicyError, match="line 1"):
         app_with(callers={"api_keys": {"file": write(line % DIGEST)}})
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['"# keys, by customer"\n"",""\n%s,ann,pro', '%s,ann,pro,"# note"', '"%s","ann","pro","",""'],
+)
+def test_a_key_file_from_a_spreadsheet_is_read(write, text):
+    app = app_with(callers={"api_keys": {"file": write(text % DIGEST)}})
+    assert capacity(app, {"x-api-key": "sk-1"}) == 30
+
+
+def test_an_id_with_a_space_is_listed_in_quotes(write):
+    assert banned_by(write('"user:Jo Smith"')) == [Caller("Jo Smith").subject]
+
+
+def test_a_log_that_starts_with_a_hole_loses_one_line(weirlock, write):
+    write('limit = "3/minute"', "weirlock.toml")
+    with write("", "log").open("r+b") as log:
+        log.seek(130 << 20)
+        log.write((LINE % "a" * 3).encode())
+    assert json.loads(weirlock("replay", "log", "--json").stdout)["requests"] == 2
 
 
 def test_joined_key_files_are_read(write):
@@ -222,11 +243,12 @@ def test_joined_key_files_are_read(write):
     assert capacity(app_with(callers={"api_keys": {"file": file}}), {"x-api-key": "sk-1"}) == 30
 
 
-def test_a_key_file_that_is_emptied_leaves_the_last_good_policy(write, rate_limits):
+def test_emptying_a_key_file_revokes_its_last_key(write, rate_limits):
     app = app_with(callers={"api_keys": {"file": write(f"{DIGEST} ann pro")}})
+    assert capacity(app, {"x-api-key": "sk-1"}) == 30
     os.utime(write(""), (1, 1))
     rate_limits.advance(2)
-    assert capacity(app, {"x-api-key": "sk-1"}) == 30
+    assert capacity(app, {"x-api-key": "sk-1"}) == 10
 
 
 @pytest.mark.parametrize(
@@ -234,11 +256,11 @@ def test_a_key_file_that_is_emptied_leaves_the_last_good_policy(write, rate_limi
     [
         f"# the secret\n{SECRET}\n",
         "// keys\n" + pretty({"keys": [JWK]}),
-        "<html>\n" + "Not found " * 9,
+        "<html>" + "Not found " * 9,
     ],
     ids=["comment", "JWKS with a comment", "error page"],
 )
-def test_several_lines_of_text_are_no_secret(write, content):
+def test_a_page_or_several_lines_are_no_secret(write, content):
     with pytest.raises(PolicyError):
         capacity_with_token(write(content), SECRET, "HS256")
 

@@ -12,7 +12,8 @@ use weirlock_core::time::parse_duration;
 use crate::serve::{Serve, Show};
 
 pub(crate) const DEFAULT_POLICY: &str = "weirlock.toml";
-const SUBJECT: &str = "An address, a range, user:ID, key:DIGEST, id:TEXT, pass:ID or account:NAME";
+const SUBJECT: &str =
+    "An address, a range, user:ID, key:DIGEST, id:TEXT, pass:ID, account:NAME or global";
 
 /// Rate limits and bot defence for HTTP APIs, exact across workers and hosts.
 #[derive(Debug, Parser)]

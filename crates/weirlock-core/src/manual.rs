@@ -134,7 +134,8 @@ pub fn parse_block_list(bytes: &[u8], ipv6_prefix: u8) -> Result<Vec<Subject>, M
     }
     let mut subjects = Vec::new();
     each_line(bytes, without_comment, |line| {
-        let entry = line.trim_end_matches([',', ' ', '\t']).trim_matches('"');
+        let cell = line.trim_end_matches([',', ' ', '\t']);
+        let (entry, is_quoted) = (cell.trim_matches('"'), cell.starts_with('"'));
         let id = entry.split_once(':').map_or(entry, |(_, id)| id.trim_start());
         if subjects.len() == MAX_BLOCK_LIST {
             return Err(Mistake::new(format!("a list holds {MAX_BLOCK_LIST} entries at most")));
@@ -142,8 +143,8 @@ pub fn parse_block_list(bytes: &[u8], ipv6_prefix: u8) -> Result<Vec<Subject>, M
             subjects.push(Subject::parse(entry, ipv6_prefix)?);
         }
         // Any text is an id, so a second column would silently become a part of it.
-        if id.contains(|c: char| c.is_whitespace() || c == ',' || c == '"') {
-            let fix = r##"has more than a subject: put "#" before a note"##;
+        if id.contains(|c: char| c == '"' || !is_quoted && (c.is_whitespace() || c == ',')) {
+            let fix = r##"has more than a subject: put "#" before a note, or an id with spaces in quotes"##;
             return Err(Mistake::new(format!("{} {fix}", quoted(entry))));
         }
         Ok(())

@@ -106,6 +106,10 @@ impl FromStr for StoreUrl {
             ("local", path) if PathBuf::from(path).is_absolute() => {
                 Ok(Self::Local(Some(path.into())))
             }
+            // `local:///C:/app/table`
+            ("local", path) if cfg!(windows) && path.get(2..3) == Some(":") => {
+                Ok(Self::Local(Some(path.trim_start_matches('/').into())))
+            }
             ("local", _) => {
                 Err(Mistake::new(r#"give a full path, as in "local:///run/app/table""#))
             }

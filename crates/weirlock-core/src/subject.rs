@@ -151,7 +151,7 @@ impl Subject {
             }),
             _ => Self::parse_address(text, ipv6_prefix).map_err(|_| {
                 Mistake::new(format!(
-                    "{} is not a subject: give an address, a range, user:ID, key:DIGEST or id:TEXT",
+                    "{} is not a subject: give an address, a range, or a kind and an id such as user:42 or id:TEXT",
                     quoted(text)
                 ))
             }),

@@ -100,6 +100,11 @@ fn an_error_never_shows_a_password() {
         "store = 'redis+unix:///:hunter2@/run/redis.sock'",
         "Password = 'hunter2'",
         "secret = 'hunter2'",
+        "store = 'redis://app@host?pass=hunter2'",
+        "redis_passwd = 'hunter2'",
+        "secret: 'hunter2'",
+        "secret 'hunter2='",
+        "secret = [\n['hunter2'],\n]",
         "secret = [\n'hunter2-0123456789'\n'hunter2-9876543210=',\n]",
         "secret = [\n'hunter2-0123456789',\n\n'hunter2',\n]",
         "secret = '''\nhunter2==\n'''",
@@ -107,6 +112,13 @@ fn an_error_never_shows_a_password() {
     ] {
         let error = read(text).unwrap_err();
         assert!(!error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn an_error_shows_a_line_that_only_mentions_a_password() {
+    for line in ["exempt = 'POTS /reset-password'", "limit = '5/minut' # password resets"] {
+        assert!(read(format!("secret = 'sixteen characters'\n{line}")).unwrap_err().contains(line));
     }
 }
 
@@ -126,4 +138,12 @@ fn a_later_version_is_named_before_any_of_its_keys() {
     assert!(read(format!("version = 1{POLICY}")).is_ok());
     assert!(read("novelty = true\nversion = 2").unwrap_err().contains("upgrade Weirlock"));
     assert!(read("version = '1.0'").unwrap_err().contains("which is 1"));
+}
+
+#[test]
+fn a_rule_without_a_name_keeps_its_counts_however_its_method_is_typed() {
+    for route in ["GET /Search", " get   /Search "] {
+        let policy = read(format!("[[rule]]\nmatch = '{route}'\nlimit = '1/day'")).unwrap();
+        assert_eq!(policy.rules[0].name(), "match GET /Search");
+    }
 }

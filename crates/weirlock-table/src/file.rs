@@ -3,7 +3,7 @@
 //! Every user holds a shared lock on the file. So whoever gets the exclusive lock is alone, and
 //! may make the table, or reset mutexes that a power cut or a copy has left in any state.
 
-use std::fs::{File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Seek};
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -45,6 +45,18 @@ pub(crate) fn open(path: &Path, options: Options) -> Result<Opened, Error> {
         }
         std::thread::sleep(Duration::from_millis(2));
     }
+}
+
+/// Deletes the table at `path` and the files beside it, unless a process has it open.
+pub fn remove_if_unused(path: &Path) -> Result<(), Error> {
+    let presence = system::presence(&system::open_own(path, false)?, path)?;
+    if acquired(presence.try_lock())? {
+        fs::remove_file(path)?;
+        // Only some systems have these.
+        let _ = fs::remove_dir_all(path.with_added_extension("locks"));
+        let _ = fs::remove_file(path.with_added_extension("open"));
+    }
+    Ok(())
 }
 
 pub(crate) fn acquired(attempt: Result<(), TryLockError>) -> io::Result<bool> {

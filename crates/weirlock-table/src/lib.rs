@@ -33,6 +33,7 @@ use weirlock_core::Subject;
 
 use crate::document::Document;
 use crate::file::Opened;
+pub use crate::file::remove_if_unused;
 use crate::layout::{Header, Layout, STRIPES};
 pub use crate::lock::Locking;
 use crate::lock::Locks;

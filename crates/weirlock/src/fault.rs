@@ -21,6 +21,14 @@ pub(crate) enum Cause {
 }
 
 impl Cause {
+    pub(crate) const ALL: [Self; 11] = {
+        use Cause::*;
+        [
+            Timeout, Connection, Tls, Login, Permission, Memory, Role, Migration, Overload, Table,
+            Other,
+        ]
+    };
+
     pub(crate) fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }

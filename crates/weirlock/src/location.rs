@@ -1,6 +1,6 @@
 //! Where a host's table is, and opening it.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -125,12 +125,8 @@ fn sweep_fallbacks(folder: &Path) {
             .filter(|m| m.is_file())
             .and_then(|m| m.modified().ok()?.elapsed().ok());
         let name = entry.file_name().to_string_lossy().into_owned();
-        if name.starts_with(FALLBACK)
-            && name.ends_with(".table")
-            && age > Some(FALLBACK_KEPT)
-            && File::open(entry.path()).is_ok_and(|file| file.try_lock().is_ok())
-        {
-            let _ = fs::remove_file(entry.path());
+        if name.starts_with(FALLBACK) && name.ends_with(".table") && age > Some(FALLBACK_KEPT) {
+            let _ = weirlock_table::remove_if_unused(&entry.path());
         }
     }
 }

@@ -79,7 +79,9 @@ impl<'a> Metrics<'a> {
             self.add_submissions(result, 0);
         }
         self.add(Family::Reloads, 0, || "rejected".into(), 0);
-        self.add(Family::Errors, Cause::Timeout as u64, || Cause::Timeout.name(), 0);
+        for cause in Cause::ALL {
+            self.add(Family::Errors, cause as u64, || cause.name(), 0);
+        }
         if let Some(started) = self.series(Family::Started, 0, String::new) {
             let _ = started.compare_exchange(0, system_time(), Relaxed, Relaxed);
         }

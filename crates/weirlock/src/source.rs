@@ -125,13 +125,8 @@ impl Source {
     fn reload(&self, path: &str, seen: &mut Vec<Seen>, host: &Host) {
         let (mut policy, files) =
             load(self.path.as_deref(), self.text.as_ref(), &self.folder, &self.overrides);
-        // That is what a failed download or a full disk leaves.
-        let is_emptied = |file: &&Seen| {
-            (Some(&file.0) == self.path.as_ref() || !seen.contains(file))
-                && fs::metadata(&file.0).is_ok_and(|metadata| metadata.len() == 0)
-        };
-        if let Some((empty, _)) = files.iter().find(is_emptied) {
-            policy = Err(PolicyError::new(format!("{} is empty", empty.display())));
+        if self.path.as_ref().is_some_and(|path| fs::metadata(path).is_ok_and(|m| m.len() == 0)) {
+            policy = Err(PolicyError::new("the file is empty"));
         }
         *seen = files;
         host.metrics().reload(policy.is_ok());

@@ -69,7 +69,9 @@ impl Entry {
 
     /// Logs write a dash, or nothing, for a header that wasn't sent.
     pub(super) fn record(&mut self, name: &str, value: &str) {
-        let value = shortened(value);
+        // Of a chain of addresses, it is the end that counts.
+        let tail = &value[value.ceil_char_boundary(value.len().saturating_sub(LONGEST_TEXT))..];
+        let value = if name.eq_ignore_ascii_case("user-agent") { shortened(value) } else { tail };
         let Some(room) = self.room.checked_sub(name.len() + value.len() + 80) else {
             self.has_all_headers = false;
             return;

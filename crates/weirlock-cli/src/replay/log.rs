@@ -16,7 +16,7 @@ use super::{json_format, text_format};
 use crate::report::Failure;
 
 const LONGEST_LINE: u64 = 128 << 10;
-/// After so many bytes or lines in a row without a request, a file is taken for no log.
+/// After so many bytes or lines in a row without a request, a stream is taken for no log.
 const PATIENCE: (u64, u64) = (128 << 20, 1_000_000);
 const BUFFER: usize = 64 << 10;
 const BATCH: usize = 512;
@@ -35,7 +35,9 @@ struct Log {
     ending: u8,
     buffer: Vec<u8>,
     line: u64,
-    /// What is left of [`PATIENCE`].
+    /// [`PATIENCE`], or no end of it for a plain file, which may start with a hole of any size.
+    allowance: (u64, u64),
+    /// What is left of that.
     patience: (u64, u64),
     next: Option<Entry>,
     has_entries: bool,
@@ -125,6 +127,8 @@ impl Log {
         };
         let mut raw = BufReader::with_capacity(BUFFER, progress.wrap_read(source));
         let is_zipped = raw.fill_buf()?.starts_with(&GZIP);
+        let is_finite = path != "-" && path.is_file() && !is_zipped;
+        let allowance = if is_finite { (u64::MAX, u64::MAX) } else { PATIENCE };
         let plain: Box<dyn Read + Send> =
             if is_zipped { Box::new(MultiGzDecoder::new(raw)) } else { Box::new(raw) };
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain);
@@ -139,7 +143,8 @@ impl Log {
             ending,
             buffer: Vec::new(),
             line: 0,
-            patience: PATIENCE,
+            allowance,
+            patience: allowance,
             next: None,
             has_entries: false,
             first_flaw: None,
@@ -160,7 +165,7 @@ impl Log {
                 Ok(mut entry) => {
                     (entry.log, entry.line) = (index, self.line);
                     self.next = Some(entry);
-                    (self.has_entries, self.patience) = (true, PATIENCE);
+                    (self.has_entries, self.patience) = (true, self.allowance);
                     return;
                 }
                 Err(why) => {

@@ -19,8 +19,8 @@ impl ApiKeys {
             let (digest, id, tier) = match fields(line).as_deref() {
                 Some([]) => return Ok(()),
                 // The dash is `sha256sum`'s name for its input.
-                Some(&[digest, id]) if id != "-" => (digest, id, None),
-                Some(&[digest, id, tier]) if id != "-" => (digest, id, Some(tier)),
+                Some(&[digest, id]) if !matches!(id, "-" | "*-") => (digest, id, None),
+                Some(&[digest, id, tier]) if !matches!(id, "-" | "*-") => (digest, id, Some(tier)),
                 _ => {
                     return Err(Mistake::new(
                         "give a key's digest, an id without spaces, and perhaps a tier",
@@ -42,24 +42,23 @@ impl ApiKeys {
     }
 }
 
-fn is_separator(c: char) -> bool {
-    c.is_whitespace() || c == ',' || c == ';'
-}
-
+/// A spreadsheet may put a comment in quotes.
 fn without_comment(line: &str) -> &str {
-    let mut marks = line.match_indices('#').map(|(at, _)| &line[..at]);
-    marks.find(|before| before.chars().next_back().is_none_or(is_separator)).unwrap_or(line)
+    let marks = line.match_indices('#').map(|(at, _)| &line[..at]);
+    let is_separator = |c: char| c.is_whitespace() || c == ',' || c == ';';
+    let mut befores = marks.map(|before| before.strip_suffix('"').unwrap_or(before));
+    befores.find(|before| before.chars().next_back().is_none_or(is_separator)).unwrap_or(line)
 }
 
 /// `None` if a field is empty or cut in two, which would shift those after it.
 fn fields(line: &str) -> Option<Vec<&str>> {
-    let line = line.trim_end_matches(is_separator);
-    let has_gap = line.split([',', ';']).skip(1).any(|field| field.trim().is_empty());
-    let is_whole = |word: &str| {
-        word.starts_with('"') == word.ends_with('"') && !word.trim_matches('"').is_empty()
-    };
-    let words = line.trim_end_matches(r#""""#).split(is_separator).filter(|word| !word.is_empty());
-    words.map(|word| (is_whole(word) && !has_gap).then(|| word.trim_matches('"'))).collect()
+    let is_blank = |cell: &str| cell.trim().trim_matches('"').is_empty();
+    let mut cells: Vec<_> = line.split([',', ';']).collect();
+    while cells.pop_if(|cell| is_blank(cell)).is_some() {}
+    let words = cells.iter().flat_map(|cell| cell.split_whitespace());
+    let is_whole = |word: &str| word.starts_with('"') == word.ends_with('"') && !is_blank(word);
+    let is_sound = !cells.iter().copied().any(is_blank) && words.clone().all(is_whole);
+    is_sound.then(|| words.map(|word| word.trim_matches('"')).collect())
 }
 
 fn from_hex(text: &str) -> Option<[u8; 32]> {

@@ -59,7 +59,8 @@ impl Jwt {
         let is_binary = legible(text).is_err();
         let secret = if is_binary { file } else { text.as_bytes() };
         // Anything else, such as an error page that was saved in its place, may be no secret.
-        let is_secret = secret.len() >= SHORTEST_SECRET && (is_binary || !text.contains('\n'));
+        let is_secret = secret.len() >= SHORTEST_SECRET
+            && (is_binary || !text.contains('\n') && !text.starts_with('<'));
         let is_hmac = |algorithm: &Algorithm| algorithm.family() == AlgorithmFamily::Hmac;
         let mut keys = if !is_binary && text.starts_with('{') {
             from_jwks(text)?
@@ -71,7 +72,7 @@ impl Jwt {
             DecodingKey::from_secret(secret).map(|key| (None, key)).into_iter().collect()
         } else {
             return Err(Mistake::new(format!(
-                "give a JWK set, PEM public keys or, for HMAC alone, a secret of {SHORTEST_SECRET} bytes or more on one line"
+                "give a JWK set, PEM public keys or, for HMAC alone, a secret of {SHORTEST_SECRET} bytes or more on one line: `openssl rand -hex 64` makes one"
             )));
         };
         keys.retain(|(_, key)| {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use regex::Regex;
 
 use super::File;
 
@@ -58,28 +59,26 @@ impl Fault {
 
 /// Stars out whatever may be a secret or a password, byte for byte, so that positions still hold.
 fn mask_credentials(source: &str) -> String {
+    let pattern = |pattern: &str| Regex::new(pattern).expect("the pattern is valid");
+    // Such a word as a key, also in a URL's query, or at the start of a line that is no TOML.
+    let secret = r"(secret(s|[_-]key)?|pass(word|wd|phrase)?)";
+    let secret = pattern(&format!(r#"(?i-u){secret}["']?\s*[=:]\s*["']?|^\s*{secret}\s"#));
+    let setting_or_table = pattern(r#"(?-u)^\s*([\w.-]+\s*=\s*[!-<>-~]|\[+\w)"#);
     let mut is_in_secret = false;
     let mask_line = |line: &str| {
-        let lower = line.to_ascii_lowercase();
-        let (key, value) = lower.split_once('=').unwrap_or_default();
-        let is_key = |c: char| c.is_ascii_alphanumeric() || "._- \t".contains(c);
-        let is_setting = key.chars().all(is_key) && !value.trim().trim_matches('=').is_empty();
         // A secret's list or text goes on until the next setting or table.
-        let continues = is_in_secret && !is_setting && !line.trim_start().starts_with('[');
-        let has_secret =
-            !key.is_empty() && ["secret", "password"].iter().any(|w| lower.contains(w));
-        is_in_secret = continues || has_secret;
+        let continues = is_in_secret && !setting_or_table.is_match(line);
+        let after_secret = secret.find(line).map(|key| key.end());
+        is_in_secret = continues || after_secret.is_some();
 
+        let in_store =
+            line.find('=').filter(|&at| line[..at].to_ascii_lowercase().contains("stor"));
+        let bare_login = in_store.filter(|_| line.contains('@')).map(|at| at + 1);
+        let login = line.find("://").map(|at| at + 3).or(bare_login);
+        let starts = [continues.then_some(0), after_secret, login];
+        let Some(start) = starts.into_iter().flatten().min() else { return line.to_owned() };
         let whole = line.trim_end().trim_end_matches(['"', '\'']).len();
-        let before_host = line.rfind('@').unwrap_or(whole);
-        let (start, end) = match line.find("://") {
-            _ if continues => (0, whole),
-            _ if has_secret => (key.len() + 1, whole),
-            Some(at) => (at + 3, before_host),
-            None if key.contains("stor") && value.contains('@') => (key.len() + 1, before_host),
-            None => (0, 0),
-        };
-        let end = end.max(start);
+        let end = line.rfind('@').filter(|_| !is_in_secret).unwrap_or(whole).max(start);
         format!("{}{}{}", &line[..start], "*".repeat(end - start), &line[end..])
     };
     source.split_inclusive('\n').map(mask_line).collect()

@@ -92,7 +92,12 @@ fn listed_name(setting: &Setting, fields: &Fields<'_>) -> Result<String, Fault> 
     match (fields.read("name", name)?, fields.get("match").map(Setting::items)) {
         (Some(name), _) => Ok(name),
         // The prefix keeps it apart from a limit on that route, which is named for it too.
-        (None, Some([only])) => Ok(format!("match {}", only.text()?)),
+        (None, Some([only])) => Ok(match only.text()?.split_once(char::is_whitespace) {
+            Some((method, path)) if !method.starts_with('/') => {
+                format!("match {} {}", method.to_ascii_uppercase(), path.trim_start())
+            }
+            _ => format!("match {}", only.text()?),
+        }),
         (None, _) => Err(setting.fault(r#"give it a "name""#)),
     }
 }

@@ -9,7 +9,7 @@ pub(crate) use self::windows::*;
 mod unix {
     use std::io;
 
-    use rustix::process::{Resource, getrlimit, setrlimit};
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     use tokio::signal::unix::{Signal, SignalKind, signal};
 
     pub(crate) type StopSignals = (Signal, Signal);
@@ -24,9 +24,10 @@ mod unix {
 
     /// Returns how many files may be open.
     pub(crate) fn raise_file_limit() -> u64 {
-        let mut limit = getrlimit(Resource::Nofile);
-        limit.current = limit.maximum;
-        let _ = setrlimit(Resource::Nofile, limit);
+        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+        let raise = |current| setrlimit(Resource::Nofile, Rlimit { current, maximum });
+        // macOS may call its maximum unlimited, and still take no more than this.
+        let _ = raise(maximum).or_else(|_| raise(current.map(|now| now.max(10_240))));
         getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
     }
 }

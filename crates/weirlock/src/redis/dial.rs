@@ -118,7 +118,13 @@ impl Dialer {
             (Cause::Login, "wrong password or user name")
         } else if mentions(&["NOAUTH"]) {
             (Cause::Login, "the server wants a password")
-        } else if mentions(&["NOPERM", "ACL", "can't run this command", "can't access"]) {
+        } else if mentions(&[
+            "NOPERM",
+            "no permissions",
+            "ACL",
+            "can't run this command",
+            "can't access",
+        ]) {
             (Cause::Permission, "an ACL permission is missing")
         } else if mentions(&["OOM "]) {
             (Cause::Memory, "Redis is out of memory")
