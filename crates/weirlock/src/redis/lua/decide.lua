@@ -122,8 +122,12 @@ for position = 1, #plans, 6 do
   decide(shapes[shape], times, novelty)
 end
 
+-- Printing a TTL is a quarter of what a SET costs, and a batch's new counts expire together.
+local ttls = {}
 for key, value in pairs(changed) do
-  call('SET', key, value, 'PX', ttl(expiries[key]))
+  local expires = expiries[key]
+  ttls[expires] = ttls[expires] or string.format('%.0f', ttl(expires))
+  call('SET', key, value, 'PX', ttls[expires])
 end
 if algorithms['sliding-log'] then
   algorithms['sliding-log'].write_all()
