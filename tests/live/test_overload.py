@@ -1,17 +1,22 @@
 """Shedding in real servers. The figures are in the benchmark, and the controller's in core."""
 
 import json
+import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import flask
 import pytest
 from rigs.flood import Crowd, play
 from rigs.gateway import Gateway
 from rigs.processes import wait_until
 from rigs.server import AppServer
+from rigs.wsgi import Gunicorn
 
 from weirlock import PolicyError, Shield
+from weirlock._wsgi.queue import queue_time
 
 # The pool serves 50 requests a second, so even a starved machine has the time to refuse the rest.
 BEFORE = Crowd("before", "/small-pool", 5, 15, 0, 2)
@@ -100,6 +105,31 @@ def test_the_gateway_sheds_for_its_upstream(tmp_path):
     ):
         wait_for_shedding(fates)
     assert_strangers_were_shed_first(fates, 503)
+
+
+@pytest.mark.parametrize("kind", ["sync", "gthread"])
+def test_gunicorn_sheds_what_waits_for_its_workers(tmp_path, kind):
+    settings = {"overload": True, "trusted_proxies": "127.0.0.1", "store": "memory://"}
+    crowds = [Crowd("light", "/slow", 3, 3, 0, 8), Crowd("heavy", "/slow", 2, 80, 2, 8)]
+    with Gunicorn(tmp_path, "ten_a_second_for_each_thread()", kind, threads=2, **settings) as app:
+        fates = play(app.port, crowds, patience=PATIENCE)
+        assert "overload began cause=workers" in app.log
+    assert {fate.status for fate in fates} == {200, 429}
+    assert share_shed(fates, "heavy") > 0.5 > 2 * share_shed(fates, "light")
+
+
+@pytest.mark.parametrize("unit", [1, 1000, 1_000_000])
+def test_a_proxy_on_a_unix_socket_can_tell_the_wait(unit):
+    environ = {"HTTP_X_REQUEST_START": f"t={(time.time() - 600) * unit:.3f}"}
+    with socket.socket(socket.AF_UNIX) as environ["gunicorn.socket"]:
+        assert 599 < queue_time(environ, None) < 700
+
+
+def test_a_wsgi_server_whose_queue_is_hidden_gets_a_warning(caplog):
+    app = flask.Flask(__name__)
+    app.wsgi_app = Shield(overload=True).wsgi(app.wsgi_app)
+    app.test_client().get("/", headers={"X-Request-Start": "t=1"})
+    wait_until(lambda: "can't see requests that wait" in caplog.text)
 
 
 @pytest.mark.parametrize(

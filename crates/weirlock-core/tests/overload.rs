@@ -34,6 +34,7 @@ type Route = (usize, fn(f64, f64) -> f64);
 const THREADS: Route = (40, |_, _| 0.2);
 const CONNECTIONS: Route = (10, |_, _| 0.05);
 const UNEVEN: Route = (10, |_, random| -0.05 * random.ln());
+const SMALL: Route = (5, |_, _| 0.1);
 const ENDLESS: usize = 100_000;
 
 struct Random(u64, u64);
@@ -157,6 +158,17 @@ impl Run {
         served.count() as f64 / (during.end - during.start)
     }
 
+    /// For how many seconds of the flood fewer than `least_rate` a second were answered in time.
+    fn seconds_under(&self, least_rate: f64) -> f64 {
+        let timely = |r: &Request| r.latency.filter(|&l| l < PATIENCE).map(|l| r.sent + l);
+        let answers: Vec<_> = self.0.iter().filter_map(timely).collect();
+        let halves = (2 * FLOOD.start as u32..2 * FLOOD.end as u32).filter(|&half| {
+            let count = answers.iter().filter(|&&at| (2.0 * at) as u32 == half).count();
+            2.0 * (count as f64) < least_rate
+        });
+        halves.count() as f64 / 2.0
+    }
+
     fn shed(&self, during: Range<f64>) -> usize {
         self.sent(during).filter(|request| request.latency.is_none()).count()
     }
@@ -176,6 +188,7 @@ impl Run {
 fn admit(controller: &mut Controller, keys: RouteKeys, sender: Sender, now: f64) -> Option<Ticket> {
     let mut ticket = controller.arrive(keys, true, now);
     if !ticket.is_in_doubt || controller.admits(&mut ticket, sender, now) {
+        ticket.sent_by(sender.id);
         return Some(ticket);
     }
     controller.leave(ticket, Ending::Withdrawn, now);
@@ -195,6 +208,82 @@ fn light_clients_are_served_through_a_flood() {
         for sees in [true, false] {
             Run::on_one_thread(|_| 0.0047, &[LIGHT, HEAVY], sees, seed)
                 .assert_controlled(150.0, (sees, seed));
+        }
+    }
+}
+
+#[test]
+fn a_tenfold_flood_leaves_two_slow_seconds_at_most() {
+    let cases = [(SMALL, 50.0), (CONNECTIONS, 200.0), (UNEVEN, 200.0)];
+    for seed in seeds() {
+        for (index, (route, capacity)) in cases.into_iter().enumerate() {
+            for share in [0.2, 0.5] {
+                let light = Crowd { clients: 25, rate: share * capacity, ..LIGHT };
+                let heavy = Crowd { rate: 10.0 * capacity, ..HEAVY };
+                let run = Run::on_pools(&[route], &[light, heavy], seed);
+                let slow = run.seconds_under(capacity / 2.0);
+                let served = run.share_served(0, PATIENCE, FLOOD.start + 2.0..FLOOD.end);
+                assert!(slow <= 2.0 && served >= 0.97, "{index} {share} {seed}: {slow} {served}");
+            }
+        }
+    }
+}
+
+#[test]
+fn earlier_clients_are_preferred_to_thousands_of_new_ones() {
+    let earlier = Crowd { clients: 10, rate: 20.0, ..LIGHT };
+    let crowds = [earlier, Crowd { clients: 5000, ..HEAVY }];
+    for seed in seeds() {
+        let on_pools = [SMALL, THREADS].map(|route| Run::on_pools(&[route], &crowds, seed));
+        let on_one_thread = Run::on_one_thread(|_| 0.0047, &crowds, true, seed);
+        for (index, run) in on_pools.into_iter().chain([on_one_thread]).enumerate() {
+            let served = run.share_served(0, PATIENCE, UNDER_CONTROL);
+            assert!(served >= 0.97, "{index} {seed}: {served}");
+        }
+    }
+}
+
+#[test]
+fn an_earlier_client_that_floods_is_not_preferred() {
+    let mut controller = Controller::default();
+    let keys = RouteKeys::new("GET", "/");
+    let regular = Sender { id: hash([1, 1]), rank: 0 };
+    let newcomer = Sender { id: hash([2, 2]), rank: 0 };
+    let mut served_newcomers = 0;
+    let mut queue = VecDeque::new();
+    // A tick is 2 ms, and the one slot takes 20 ms. The regular floods from the third second.
+    for tick in 0..5000 {
+        let now = f64::from(tick) * 0.002;
+        if tick % 10 == 0
+            && let Some(ticket) = queue.pop_front()
+        {
+            controller.leave(ticket, Ending::Answered(200), now);
+        }
+        if tick % 50 == 0 || tick >= 1500 {
+            queue.extend(admit(&mut controller, keys, regular, now));
+        }
+        if tick % 100 == 0 && tick >= 4000 {
+            let ticket = admit(&mut controller, keys, newcomer, now);
+            served_newcomers += usize::from(ticket.is_some());
+            queue.extend(ticket);
+        }
+    }
+    assert_eq!(served_newcomers, 10);
+    assert!(queue.len() < 20, "{}", queue.len());
+}
+
+#[test]
+fn a_burst_or_a_surge_that_the_route_can_take_is_no_overload() {
+    let light = Crowd { rate: 10.0, ..LIGHT };
+    let burst = Crowd { rate: 10_000.0, during: 3.0..3.01, ..HEAVY };
+    let long_polls: Route = (ENDLESS, |_, random| -2.0 * random.ln());
+    for seed in seeds() {
+        assert_eq!(
+            Run::on_pools(&[SMALL], &[light.clone(), burst.clone()], seed).shed(0.0..END),
+            0
+        );
+        for route in [(ENDLESS, SMALL.1), long_polls] {
+            assert_eq!(Run::on_pools(&[route], &[light.clone(), HEAVY], seed).shed(0.0..END), 0);
         }
     }
 }
@@ -300,8 +389,10 @@ fn slow_by_nature_is_no_overload() {
 fn a_client_that_is_slow_on_purpose_gets_nobody_shed() {
     for seed in seeds() {
         let slow = Crowd { dawdles: |random| 10.0 * random, ..HEAVY };
-        let run = Run::on_pools(&[THREADS], &[LIGHT, slow], seed);
-        assert_eq!(run.share_served(0, PATIENCE, 0.0..END), 1.0);
+        for rate in [100.0, 5.0] {
+            let run = Run::on_pools(&[THREADS], &[Crowd { rate, ..LIGHT }, slow.clone()], seed);
+            assert_eq!(run.share_served(0, PATIENCE, 0.0..END), 1.0, "{rate} {seed}");
+        }
     }
 }
 

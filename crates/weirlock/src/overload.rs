@@ -69,7 +69,11 @@ impl Shedder {
         let keys = RouteKeys::new(request.method(), request.inner_path());
         let state = self.state.with(start, Arc::clone);
         let is_measured = !is_upload(request);
+        let queue_time = request.queue_time();
         let (ticket, change) = state.with(|controller, now| {
+            if let Some(time) = queue_time {
+                controller.waited(time.as_secs_f64());
+            }
             if controller.wants_load(now) {
                 controller.observe(thread_load(), now);
             }
@@ -102,6 +106,9 @@ impl Shedder {
             }
             Some(Change::ProcessorFull(rate)) => {
                 format!("overload began cause=cpu served_per_second={rate:.0}")
+            }
+            Some(Change::WorkersFull(rate)) => {
+                format!("overload began cause=workers served_per_second={rate:.0}")
             }
             Some(Change::Over(count)) => format!("overload ended shed={count}"),
         };
@@ -144,6 +151,12 @@ impl InFlight {
             self.state.senders.insert(head, sender);
         }
         sender
+    }
+
+    pub(crate) fn note_client(&mut self, client: Subject) {
+        if let Some(ticket) = &mut self.ticket {
+            ticket.sent_by(self.state.hasher.hash_one(client));
+        }
     }
 
     pub(crate) fn note_risk(&self, client: Subject) {

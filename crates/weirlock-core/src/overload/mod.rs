@@ -1,24 +1,29 @@
 //! The policy's `[overload]`: noticing that the app can't keep up, and choosing whom to shed.
 //!
 //! Work can queue in two places. If it waits for a pool of threads or connections, a route's
-//! responses get slower and slower: each route's [`Pool`] detects that. If it waits for the CPU,
-//! requests queue before any door sees them: the one [`Processor`] detects that. Each estimates
-//! what the app can serve, and [`Demand`] says whose requests fit into that.
+//! responses get slower and slower: each route's [`Pool`] detects that. If it waits for the CPU or
+//! for a WSGI server's workers, requests queue before any door sees them: the one [`Processor`]
+//! detects that. Each estimates what the app can serve, and [`Demand`] says whose requests fit into
+//! that.
 //!
 //! Times are in seconds, from any start.
 
 mod demand;
+mod onset;
 mod pool;
 mod processor;
+mod regulars;
 mod routes;
 mod usage;
 
+use self::demand::priority;
 use self::pool::{Pool, Sample};
 use self::processor::Processor;
 pub use self::processor::ThreadLoad;
+use self::regulars::Regulars;
 use self::routes::Pools;
 pub use self::routes::RouteKeys;
-use self::usage::{LEVELS, Usage};
+use self::usage::Usage;
 use crate::request::route::Routes;
 use crate::{Caller, Mode};
 
@@ -78,8 +83,20 @@ pub struct Ticket {
     is_measured: bool,
     /// The sender's id, and the seconds of work that the sender has been charged.
     charged: Option<(u64, f64)>,
+    /// The sender's id, if the request has arrived without any sign of overload.
+    calm_sender: Option<u64>,
     /// Whether there are signs of overload, so that [`Controller::admits`] must be asked.
     pub is_in_doubt: bool,
+}
+
+impl Ticket {
+    /// Names the sender of a request that needs no admission. If it is answered in time, that
+    /// sender is preferred to newcomers in a later overload.
+    pub fn sent_by(&mut self, id: u64) {
+        if self.charged.is_none() {
+            self.calm_sender = Some(id);
+        }
+    }
 }
 
 /// How a request has ended.
@@ -100,6 +117,9 @@ pub enum Change {
     RouteFull(f64),
     /// Requests have begun to queue for the CPU, which serves this many a second.
     ProcessorFull(f64),
+    /// Requests have begun to queue for a server's workers, of which this one serves so many a
+    /// second.
+    WorkersFull(f64),
     /// The overload has ended everywhere, after this many requests were shed.
     Over(u64),
 }
@@ -110,6 +130,7 @@ pub struct Controller {
     pools: Pools,
     processor: Processor,
     usage: Usage,
+    regulars: Regulars,
     /// During an overload: when a request was last shed, and how many have been.
     episode: Option<(f64, u64)>,
     change: Option<Change>,
@@ -133,18 +154,20 @@ impl Controller {
             ahead,
             is_measured,
             charged: None,
+            calm_sender: None,
             is_in_doubt,
         }
     }
 
     /// Whether there is room for the request. Ask once at most.
     pub fn admits(&mut self, ticket: &mut Ticket, sender: Sender, now: f64) -> bool {
-        let priority = sender.rank * LEVELS + self.usage.level(sender.id, now);
+        let is_regular = self.regulars.asks(sender.id, now);
+        let priority = priority(sender.rank, is_regular, self.usage.level(sender.id, now));
         let pool: &mut Pool = self.pools.get(ticket.pool);
         let is_cheap = pool.base().is_none_or(|base| base < CHEAP);
         let refusal = match pool.admits(priority, now) {
             Ok(()) if is_cheap => None,
-            Ok(()) => self.processor.admits(priority, now).err().map(Change::ProcessorFull),
+            Ok(()) => self.processor.admits(priority, now).err(),
             Err(capacity) => Some(Change::RouteFull(capacity)),
         };
         if refusal.is_some() {
@@ -173,9 +196,20 @@ impl Controller {
         if let Ending::Answered(status) = ending {
             self.processor.leave(pool.base().is_some_and(|base| base >= CHEAP));
             if status < 400 {
+                if let Some(id) = ticket.calm_sender
+                    && !pool.is_late(latency)
+                {
+                    self.regulars.served(id, now);
+                }
                 self.pools.count_success(ticket.candidates, latency, now);
             }
         }
+    }
+
+    /// Records how long a request has waited inside its server, if that can be measured. Call it
+    /// before [`Self::observe`].
+    pub fn waited(&mut self, seconds: f64) {
+        self.processor.waited(seconds);
     }
 
     /// Whether it is time for [`Self::observe`].

@@ -3,6 +3,7 @@
 //! A slow route need not be overloaded. A queue shows three signs together: even the quickest
 //! response gets slower, all responses take about the same time, and more and more requests are in
 //! flight. Long polls, slow clients, a cold start and a pause each lack one of these signs.
+//! [`Onset`] sees a steep flood sooner.
 //!
 //! Once there is a queue, a cap on requests in flight keeps it short. By Little's law, the cap is
 //! the rate of responses times the time that one should take. A probe measures that time: for a
@@ -12,6 +13,7 @@ use arrayvec::ArrayVec;
 
 use super::Ending;
 use super::demand::{Demand, Standing};
+use super::onset::{Answer, Flood, Onset};
 
 /// A window of samples ends once it has lasted `WINDOW` seconds and has `SAMPLES` responses.
 const WINDOW: f64 = 0.1;
@@ -29,6 +31,8 @@ pub(super) const LINGER: f64 = 5.0;
 const PROBE_WINDOWS: u32 = 2;
 const MAX_PROBE_LENGTH: f64 = 2.5;
 const SMALLEST_CAP: f64 = 4.0;
+/// While the queue from the onset of a flood drains, few may join it if it is longer than this time.
+const MAX_DRAINING_WAIT: f64 = 0.8;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Sample {
@@ -41,6 +45,8 @@ pub(super) struct Sample {
 pub(super) struct Pool {
     in_flight: u32,
     used_at: f64,
+    /// When the request that was answered last had arrived.
+    last_arrival: f64,
     window: Window,
     /// How long the quickest answer takes without a queue.
     base: Option<f64>,
@@ -49,6 +55,7 @@ pub(super) struct Pool {
     /// Answers a second.
     capacity: f64,
     state: State,
+    onset: Onset,
     demand: Demand,
 }
 
@@ -90,6 +97,8 @@ enum State {
         in_flight: u32,
         windows: u32,
     },
+    /// A steep flood has likely begun. Only those who ask for more than their share are shed.
+    Flooded,
     Capped(Cap),
 }
 
@@ -100,6 +109,8 @@ struct Cap {
     /// When an answer last came in good time.
     timely_at: f64,
     probe: Option<Probe>,
+    /// After the onset of a steep flood: the latest time at which its queue should be gone.
+    drains_by: Option<f64>,
 }
 
 #[derive(Debug)]
@@ -120,6 +131,19 @@ impl Cap {
             shed_at: now,
             timely_at: now,
             probe,
+            drains_by: None,
+        }
+    }
+
+    /// It needs no probe, because the route's own time was measured just before the flood.
+    fn draining(capacity: f64, base: f64, in_flight: u32, now: f64) -> Self {
+        let drains_by = now + 2.0 * f64::from(in_flight) / capacity;
+        Self {
+            size: (capacity * (base + margin(base))).max(SMALLEST_CAP),
+            shed_at: now,
+            timely_at: now,
+            probe: None,
+            drains_by: Some(drains_by),
         }
     }
 }
@@ -138,7 +162,11 @@ impl Pool {
     }
 
     pub(super) fn is_in_doubt(&self) -> bool {
-        !matches!(self.state, State::Calm)
+        !matches!(self.state, State::Calm) || self.onset.flood() != Flood::Unseen
+    }
+
+    pub(super) fn is_late(&self, latency: f64) -> bool {
+        self.base.is_some_and(|base| latency > base + margin(base))
     }
 
     pub(super) fn is_idle_since(&self, moment: f64) -> bool {
@@ -149,9 +177,17 @@ impl Pool {
     pub(super) fn arrive(&mut self, is_measured: bool, now: f64) -> u32 {
         if matches!(&self.state, State::Capped(cap) if now - cap.shed_at > LINGER) {
             self.state = State::Calm;
+            self.onset = Onset::default();
         }
         let ahead = self.in_flight;
-        (self.in_flight, self.used_at) = (ahead + u32::from(is_measured), now);
+        self.in_flight += u32::from(is_measured);
+        self.used_at = now;
+        if is_measured && !matches!(self.state, State::Capped(_)) {
+            self.onset.arrive();
+            if self.onset.flood() == Flood::Likely {
+                self.state = State::Flooded;
+            }
+        }
         ahead
     }
 
@@ -161,11 +197,19 @@ impl Pool {
         let base = self.base.unwrap_or_default();
         let share = ((base + 2.0 * margin(base)) / (base + self.wait)).clamp(0.7, 1.0);
         let standing = self.demand.add(priority, share * self.capacity, now);
-        let State::Capped(cap) = &mut self.state else { return Ok(()) };
+        let cap = match (&mut self.state, standing) {
+            (State::Capped(cap), _) => cap,
+            (State::Flooded, Standing::Marginal | Standing::Last) => return Err(self.capacity),
+            _ => return Ok(()),
+        };
         cap.probe.take_if(|probe| now > probe.until);
+        cap.drains_by.take_if(|time| now > *time);
         let most = match standing {
             // A probe needs the queue to drain, so only `FitsEasily` stays uncapped during one.
             Standing::Fits if cap.probe.is_some() => 2.0 * cap.size + SMALLEST_CAP,
+            Standing::Fits if cap.drains_by.is_some() => {
+                (self.capacity * MAX_DRAINING_WAIT).max(2.0 * cap.size + SMALLEST_CAP)
+            }
             // No number of other clients' slow requests can shut these out.
             Standing::FitsEasily | Standing::Fits => f64::INFINITY,
             Standing::Marginal => cap.size,
@@ -183,12 +227,13 @@ impl Pool {
         let is_telling = match ending {
             // A 4xx is often sent before the request reaches the queue, so it measures nothing.
             Ending::Answered(status) => !(400..500).contains(&status),
-            Ending::Abandoned => self.base.is_some_and(|base| sample.latency > base + margin(base)),
+            Ending::Abandoned => self.is_late(sample.latency),
             Ending::Withdrawn => false,
         };
         if !is_telling {
             return;
         }
+        self.watch_for_flood(sample, now);
         let window = &mut self.window;
         if window.count == 0 {
             // Idle time before the first request is not part of the window.
@@ -241,10 +286,14 @@ impl Pool {
                 (self.base, cap.timely_at, cap.probe) = (Some(probe.base), now, None);
                 cap.size *= 2.0;
             }
+        } else if cap.drains_by.is_some() && self.wait > margin(base) {
+            // These answers are from the old queue, and say nothing of the cap.
+            cap.timely_at = now;
         } else if self.wait > 2.0 * margin(base) && now - cap.timely_at > MAX_WINDOW {
             // The route itself may have become slower.
             *cap = Cap::probing(self.capacity, base, now);
         } else {
+            cap.drains_by = None;
             cap.timely_at = if self.wait > 2.0 * margin(base) { cap.timely_at } else { now };
             let size = self.capacity * (base + margin(base) + mean - quick.latency.max(base));
             // While nothing queues, the cap stays above the number in flight, however high.
@@ -253,9 +302,35 @@ impl Pool {
         }
     }
 
+    fn watch_for_flood(&mut self, Sample { latency, ahead }: Sample, now: f64) {
+        let Some(base) = self.base else { return };
+        let earlier_arrival = std::mem::replace(&mut self.last_arrival, now - latency);
+        if matches!(self.state, State::Capped(_)) {
+            return;
+        }
+        self.onset.answer(Answer {
+            is_late: self.is_late(latency),
+            is_out_of_order: earlier_arrival - self.last_arrival > margin(base),
+            ahead,
+            in_flight: self.in_flight,
+        });
+        match self.onset.flood() {
+            Flood::Unseen if matches!(self.state, State::Flooded) => self.state = State::Calm,
+            Flood::Unseen => {}
+            // Until now, the rate of answers has shown only how few were asked for.
+            Flood::Suspected | Flood::Likely => {
+                self.capacity = self.capacity.max(f64::from(ahead) / latency);
+            }
+            Flood::Certain => {
+                self.state = State::Capped(Cap::draining(self.capacity, base, self.in_flight, now));
+            }
+        }
+    }
+
     /// Looks for the three signs of a queue.
     fn watch(&mut self, quick: f64, mean: f64, base: f64, now: f64) {
         match &mut self.state {
+            State::Flooded => {}
             _ if self.wait <= margin(base) || mean > 1.5 * quick => self.state = State::Calm,
             State::Slow { latency, in_flight, windows, .. } if quick >= *latency => {
                 *windows += 1;

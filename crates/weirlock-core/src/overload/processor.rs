@@ -4,7 +4,11 @@
 //! request that does get in looks quick. A busy thread alone proves nothing, as one client that
 //! sends request after request keeps it busy. It is an overload only if the queue also grows. A
 //! limit on the rate of admissions then keeps the queue short.
+//!
+//! A WSGI server's queue for its workers is hidden in the same way. There each request's own wait
+//! is measured, and stands in for the thread's load.
 
+use super::Change;
 use super::demand::{Demand, Standing};
 use super::pool::LINGER;
 
@@ -15,6 +19,9 @@ const LONG_WAIT: f64 = 0.1;
 const TICKS: u32 = 8;
 /// A wait of this many seconds is an overload even if the queue doesn't grow, unless it shrinks.
 const TOO_LONG: f64 = 1.0;
+/// While a request's own wait is longer than this, the worker can't see how many want it, as they
+/// are in the queue. It sheds nearly all until it has caught up.
+const STALE: f64 = 0.5;
 const WANTED_WAIT: f64 = 0.04;
 /// At least this share of the capacity is admitted, however much time refusals take.
 const LEAST_SHARE: f64 = 0.3;
@@ -40,6 +47,10 @@ pub(super) struct Processor {
     /// Arrivals a second, on average.
     arrival_rate: f64,
     capacity: f64,
+    /// The shortest wait that was measured since `observed_at`.
+    shortest_wait: Option<f64>,
+    /// The latest request's wait, if waits are measured.
+    latest_wait: Option<f64>,
     state: State,
     demand: Demand,
 }
@@ -83,28 +94,45 @@ impl Processor {
         (self.served, self.run) = (self.served + u32::from(is_costly), 0);
     }
 
-    /// Whether there is room for a request. The error holds the capacity, in requests a second.
-    pub(super) fn admits(&mut self, priority: usize, now: f64) -> Result<(), f64> {
+    pub(super) fn waited(&mut self, seconds: f64) {
+        self.shortest_wait = Some(self.shortest_wait.map_or(seconds, |known| known.min(seconds)));
+        self.latest_wait = Some(seconds);
+    }
+
+    /// Whether there is room for a request. The error says what is full.
+    pub(super) fn admits(&mut self, priority: usize, now: f64) -> Result<(), Change> {
         let standing = self.demand.add(priority, self.capacity, now);
         let State::Paced(pace) = &mut self.state else { return Ok(()) };
         let burst = (pace.rate * 2.0 * TICK).max(4.0);
         pace.tokens = (pace.tokens + pace.rate * (now - pace.filled_at)).min(burst);
         pace.filled_at = now;
         let needed = match standing {
-            Standing::FitsEasily | Standing::Fits => f64::NEG_INFINITY,
+            Standing::FitsEasily => f64::NEG_INFINITY,
+            _ if self.latest_wait.is_some_and(|wait| wait > STALE) => f64::INFINITY,
+            Standing::Fits => f64::NEG_INFINITY,
             Standing::Marginal => 1.0,
             Standing::Last => burst / 2.0,
         };
         if pace.tokens < needed {
             pace.shed_at = now;
-            return Err(self.capacity);
+            let full = if self.latest_wait.is_some() {
+                Change::WorkersFull
+            } else {
+                Change::ProcessorFull
+            };
+            return Err(full(self.capacity));
         }
         pace.tokens = (pace.tokens - 1.0).max(-burst);
         Ok(())
     }
 
     pub(super) fn observe(&mut self, load: Option<ThreadLoad>, now: f64) {
-        let Some(ThreadLoad { busy, backlog }) = load else {
+        let measured_wait = self.shortest_wait.take();
+        let load_by_wait = measured_wait.map(|wait| ThreadLoad {
+            busy: f64::from(wait > WANTED_WAIT / 2.0),
+            backlog: Some((wait * self.arrival_rate) as u32),
+        });
+        let Some(ThreadLoad { busy, backlog }) = load_by_wait.or(load) else {
             // Another thread may still report the load. After a second without, stop shedding.
             if now - self.observed_at > 1.0 {
                 (self.state, self.observed_at) = (State::Calm, now);
@@ -119,7 +147,7 @@ impl Processor {
         let weight = (time / 0.4).min(1.0);
         self.arrival_rate += weight * (arrivals - self.arrival_rate);
         let queue = backlog.unwrap_or(0) + std::mem::take(&mut self.longest_run);
-        let mut wait = f64::from(queue) / self.arrival_rate.max(1.0);
+        let mut wait = measured_wait.unwrap_or(f64::from(queue) / self.arrival_rate.max(1.0));
         if backlog.is_none() {
             // Without a backlog to read, estimate the wait from how busy the thread is.
             wait = wait.max((busy - BUSY) * 1.5);

@@ -29,7 +29,7 @@ impl Visit {
         let in_flight = self.in_flight.as_ref().filter(|in_flight| in_flight.is_in_doubt())?;
         let caller = self.count_as.caller(&self.caller);
         let policy = self.policy();
-        let pass = self.engine.gate.pass_holder(self.policy(), request);
+        let pass = self.engine.gate.pass_in(self.policy(), request).map(|pass| pass.holder);
         let own_pass = pass.filter(|pass| !pass.is_shared_pass());
         let client =
             caller.map(|caller| caller.as_subject()).or(own_pass).unwrap_or(self.address());
@@ -68,6 +68,7 @@ impl Visit {
     /// app's speed, so a refused or delayed request is withdrawn.
     pub(super) fn review_load(&mut self) {
         let Some(in_flight) = &mut self.in_flight else { return };
+        in_flight.note_client(self.planner.client());
         let bots = self.planner.policy().bots.as_ref().filter(|bots| bots.mode == Mode::Enforce);
         if bots.is_some_and(|bots| {
             self.decision.risk.score() >= bots.tighten_at.min(bots.challenge_at)
