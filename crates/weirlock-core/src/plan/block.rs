@@ -198,7 +198,7 @@ impl Block {
             since,
             asked_at,
             at,
-            usage: Usage { used, extra, stamp, expires },
+            usage: Usage { used, extra, stamp, expires, .. },
         } = self;
         [left, demand, since, asked_at, at, expires, used, extra, stamp]
     }
@@ -209,7 +209,7 @@ impl Block {
     ) -> Self {
         // If the table has evicted the slot with `at`, the quota has no known time and is dropped.
         let left = if at == 0 { 0 } else { left };
-        Self { left, demand, since, asked_at, at, usage: Usage { used, extra, stamp, expires } }
+        Self { left, demand, since, asked_at, at, usage: Usage::new(used, extra, stamp, expires) }
     }
 }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use crate::limit::MAX_WAIT;
 use crate::time::{Millis, SECOND};
 use crate::{
-    Algorithm, Counter, Limit, Notify, OnStoreError, Statuses, Subject, Usage, WindowEnds,
+    Account, Algorithm, Balance, Bill, Billing, Counter, HOLD_EPOCH, Limit, Notify, OnStoreError,
+    Shown, Source, Step, Subject, Tracking, Usage, WindowEnds,
 };
 
 /// One limit to be charged to one subject.
@@ -23,8 +24,10 @@ pub struct Charge {
     pub capacity: u64,
     /// Whether this is an ordinary charge, a forced one, a refund or a renewal.
     pub terms: Terms,
-    /// Set if the charge stays open until the request ends, and so may be refunded.
+    /// Set if the charge stays open until the request ends.
     pub hold: Option<Hold>,
+    /// Set for a hold, a payment or a pause.
+    pub tracking: Option<Box<Tracking>>,
     /// If set, this charge refuses nothing.
     pub shadow: bool,
     /// Whether ignoring this limit's `Retry-After` earns strikes.
@@ -67,14 +70,16 @@ pub enum Terms {
 }
 
 /// Why a charge stays open until its request ends.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Hold {
     /// It is a slot among a subject's concurrent requests.
     Slot,
-    /// It may be settled at another cost, and is given back for these statuses.
-    Cost(Statuses),
-    /// Like `Cost`, but the cost is a worst case, which a request that fails early doesn't owe.
-    Reservation(Statuses),
+    /// It is charged at once, and may be refunded, as an attempt to log in is.
+    Refundable,
+    /// Its cost is known. It is held, and paid unless its status is refunded.
+    Cost,
+    /// Its cost is a worst case. It is held, and the app says what to pay.
+    Reservation,
 }
 
 impl Charge {
@@ -88,6 +93,7 @@ impl Charge {
             capacity: counter.limit.capacity,
             terms: Terms::Within(0),
             hold: None,
+            tracking: None,
             shadow: false,
             strikes: false,
             challenges: false,
@@ -97,6 +103,120 @@ impl Charge {
             prefetch: false,
             notify: None,
         }
+    }
+
+    /// Makes this a hold of the `kind` `Cost` or `Reservation`. Beside other holds it books no turn,
+    /// because those may end at any moment.
+    pub fn make_hold(&mut self, kind: Hold) -> &mut Tracking {
+        self.hold = Some(kind);
+        let tracking = self.tracking.get_or_insert_with(|| Tracking::new(Step::Hold));
+        if let Terms::Within(max_wait) = self.terms {
+            tracking.max_wait = tracking.max_wait.max(max_wait);
+        }
+        tracking
+    }
+
+    /// What it does, if it is tracked.
+    #[inline]
+    pub fn step(&self) -> Option<Step> {
+        self.tracking.as_ref().map(|tracking| tracking.step)
+    }
+
+    /// Gives it a balance. It books no turn, because only a count that is full would wait.
+    pub fn bill(&mut self, bill: Bill) {
+        self.tightens = false;
+        self.terms = Terms::Within(0);
+        if bill.is_unlimited {
+            self.terms = Terms::Regardless;
+            self.capacity = self.counter.limit.deepest_debt();
+            self.on_store_error = OnStoreError::Local;
+        }
+        self.tracking.get_or_insert_with(|| Tracking::new(Step::Hold)).billing = Some(bill.into());
+    }
+
+    /// Makes it count whether or not it fits. Unless it `goes_past_the_limit`, the count stops there.
+    pub(crate) fn never_refuse(&mut self, goes_past_the_limit: bool) {
+        if goes_past_the_limit {
+            self.capacity = self.counter.limit.deepest_debt();
+        }
+        self.terms = Terms::Regardless;
+        self.on_store_error = OnStoreError::Local;
+    }
+
+    /// Keeps its figures out of the response's headers.
+    pub(crate) fn hide(&mut self) {
+        Arc::make_mut(&mut self.counter).shown = Some(Shown::NOT_AT_ALL.into());
+    }
+
+    /// Its bill and its balance, if it has those.
+    #[inline]
+    pub fn billing(&self) -> Option<&Billing> {
+        self.tracking.as_ref()?.billing.as_ref()
+    }
+
+    /// Whether it is made only for the ledger.
+    #[inline]
+    pub fn is_unlimited(&self) -> bool {
+        self.billing().is_some_and(|billing| billing.bill.is_unlimited)
+    }
+
+    /// Takes in the balance that is `stored` beside its count, and gets the capacity that this allows.
+    pub fn take_balance(&mut self, stored: Balance, usage: Usage, now: Millis) {
+        let limit = &self.counter.limit;
+        let Some(billing) = self.tracking.as_mut().and_then(|each| each.billing.as_mut()) else {
+            return;
+        };
+        billing.take_in(stored, usage, limit, now);
+        if self.terms != Terms::Regardless {
+            self.capacity = (billing.count + billing.room(limit)).min(limit.deepest_debt());
+        }
+    }
+
+    /// Its balance, once it has added this much to its count.
+    pub fn balance_after(&self, taken: u64) -> Option<Balance> {
+        let is_debt = self.tracking.as_ref()?.hold_id == 0;
+        Some(self.billing()?.after_paying(taken, is_debt, &self.counter.limit))
+    }
+
+    /// What has run out, if its balance has no room for its cost.
+    pub fn run_out(&self) -> Option<Source> {
+        let limit = &self.counter.limit;
+        let billing = self.billing().filter(|billing| self.cost > billing.room(limit))?;
+        Some(billing.last_source(limit))
+    }
+
+    /// A charge that only reads the same count, and any balance.
+    pub fn look(&self) -> Self {
+        let mut look = Self::new(self.subject, &self.counter, 0);
+        if let Some(billing) = self.billing() {
+            look.bill(Bill::clone(&billing.bill));
+        }
+        look
+    }
+
+    /// Its account, if it is a charge with an id.
+    #[inline]
+    pub fn once(&self) -> Option<Account> {
+        self.tracking.as_ref()?.account.filter(|account| account.is_once)
+    }
+
+    /// Whether the store reads the count's holds. Only holds are charged to a count that has any,
+    /// so a plain charge needn't, unless it only looks.
+    #[inline]
+    pub fn sees_holds(&self) -> bool {
+        self.tracking.is_some() || self.cost == 0 && matches!(self.terms, Terms::Within(_))
+    }
+
+    /// `usage` as it would be if all of its holds were paid in full now.
+    #[inline]
+    pub fn with_holds_paid(&self, usage: Usage, now: Millis) -> Usage {
+        Usage { held: 0, ..self.counter.limit.charge(usage, now, usage.held) }
+    }
+
+    /// Whether it may take its limit into an [overdraft](crate::OVERDRAFT).
+    #[inline]
+    pub fn is_overdraft(&self) -> bool {
+        self.challenges && self.capacity > self.counter.limit.capacity
     }
 
     /// The limit in force.
@@ -120,7 +240,9 @@ impl Charge {
         match self.terms {
             _ if self.hold == Some(Hold::Slot) => None,
             // One who only looks doesn't know the rule's `max_wait`.
-            Terms::Within(_) if self.cost == 0 => Some(SECOND + MAX_WAIT),
+            Terms::Within(_) if self.cost == 0 && self.tracking.is_none() => {
+                Some(SECOND + MAX_WAIT)
+            }
             Terms::Within(patience) => Some(SECOND + patience),
             Terms::Regardless | Terms::Refund(_) | Terms::Renewal(_) => None,
         }
@@ -148,7 +270,7 @@ impl Charge {
     pub fn wait(&self, usage: Usage, now: Millis) -> Option<Millis> {
         let Terms::Within(patience) = self.terms else { return None };
         let delay = self.delay(usage, now)?;
-        if delay == Millis::MAX || patience == 0 {
+        if delay == Millis::MAX || patience == 0 || usage.has_holds() {
             return Some(delay);
         }
         let limit = &self.counter.limit;
@@ -173,14 +295,37 @@ impl Charge {
 
     /// How long until the cost is within the capacity, if it isn't now.
     pub(crate) fn delay(&self, usage: Usage, now: Millis) -> Option<Millis> {
+        if usage.has_holds() {
+            return self.delay_beside_holds(usage, now);
+        }
         let limit = self.limit();
         let delay = || limit.wait(usage, now, self.cost).unwrap_or(Millis::MAX);
-        (!limit.fits(usage, now, self.cost)).then(delay)
+        if limit.fits(usage, now, self.cost) {
+            return None;
+        }
+        let needs_money = |billing: &Billing| self.cost > billing.fresh_room(&limit);
+        Some(if self.billing().is_some_and(needs_money) { Millis::MAX } else { delay() })
+    }
+
+    /// Holds mostly end soon and below their amounts, so a wait that is due to them is kept short.
+    #[cold]
+    fn delay_beside_holds(&self, usage: Usage, now: Millis) -> Option<Millis> {
+        let if_all_paid = Usage { paused_until: 0, ..self.with_holds_paid(usage, now) };
+        let guess = self.delay(if_all_paid, now).map(|delay| delay.min(HOLD_EPOCH));
+        guess.max(self.certain_delay(usage, now))
+    }
+
+    /// How long until the cost fits even if all other holds end at zero, if it doesn't now.
+    pub fn certain_delay(&self, usage: Usage, now: Millis) -> Option<Millis> {
+        let is_paused = self.cost > 0 && now < usage.paused_until;
+        let pause = is_paused.then(|| usage.paused_until - now);
+        self.delay(Usage { held: 0, paused_until: 0, ..usage }, now).max(pause)
     }
 
     /// How much this charge adds to `usage`.
     pub fn taken(&self, usage: Usage, now: Millis) -> u64 {
         match self.terms {
+            _ if self.step().is_some_and(|step| step != Step::Pay) => 0,
             Terms::Within(_) => self.cost,
             Terms::Refund(_) => 0,
             Terms::Regardless | Terms::Renewal(_) => {
@@ -205,19 +350,39 @@ impl Charge {
         if is_dated_ahead { at + delay } else { at }
     }
 
-    /// The extra charge or the refund that brings this charge, made at the time `at`, to `total`.
-    pub fn settlement(&self, at: Millis, total: u64) -> Self {
-        let limit = &self.counter.limit;
-        if total > self.cost {
-            return self.follow_up(Terms::Regardless, total - self.cost);
-        }
-        // A bucket doesn't refund tokens that have refilled since the charge. The `total` that is
-        // kept refills first, so the refund is dated after that time.
-        let draining = match limit.algorithm {
-            Algorithm::TokenBucket => limit.time_for(total),
-            _ => 0,
+    /// The refund of this charge, which was made at the time `at`.
+    pub fn refund(&self, at: Millis) -> Self {
+        self.follow_up(Terms::Refund(at), self.cost)
+    }
+
+    /// The `step` that follows this hold, with this `cost`.
+    pub fn next_step(&self, step: Step, cost: u64) -> Self {
+        let mut next = self.follow_up(Terms::Regardless, cost);
+        let mut tracking = self.tracking.clone().unwrap_or_else(|| Tracking::new(step));
+        tracking.step = step;
+        tracking.account = match tracking.account {
+            Some(account) if step == Step::Pay && cost > 0 => {
+                Some(Account { total: cost, ..account })
+            }
+            _ => None,
         };
-        self.follow_up(Terms::Refund(at + draining), self.cost - total)
+        if step != Step::Pay || cost == 0 {
+            tracking.billing = None;
+        }
+        if self.terms == Terms::Regardless {
+            next.capacity = self.capacity;
+        }
+        next.former_subject.clone_from(&self.former_subject);
+        next.notify.clone_from(&self.notify);
+        Self { tracking: Some(tracking), ..next }
+    }
+
+    /// Lowers the cost to what is due, given that the store has `recorded` this much of its account
+    /// as paid.
+    pub fn deduct_paid(&mut self, recorded: u64) {
+        if let Some(account) = self.tracking.as_ref().and_then(|tracking| tracking.account) {
+            self.cost = account.due(recorded);
+        }
     }
 
     /// Makes the charge use the stored window's end. That window may have begun under another time

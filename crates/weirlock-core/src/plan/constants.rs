@@ -1,5 +1,6 @@
 //! The numbers that the Redis script shares with this crate, under their names in Lua.
 
+use super::{balance, holds};
 use crate::abuse::{ban, risk};
 use crate::limit::MAX_WAIT;
 use crate::limit::algorithm::sliding_window;
@@ -13,6 +14,17 @@ pub const TIME: Constants = &[("SECOND", &[SECOND]), ("DAY", &[DAY]), ("MAX_WAIT
 
 /// For `sliding_window.lua`.
 pub const SLIDING_WINDOW: Constants = &[("PARTS", &[sliding_window::PARTS])];
+
+/// For `holds.lua`.
+pub const HOLDS: Constants = &[
+    ("HOLD_EPOCH", &[holds::HOLD_EPOCH]),
+    ("MAX_PAUSE", &[holds::MAX_PAUSE]),
+    ("MAX_HELD", &[holds::MAX_HELD]),
+];
+
+/// For `balance.lua`, and the scripts that build on it.
+pub const BALANCE: Constants =
+    &[("MAX_LOTS", &[balance::MAX_LOTS as u64]), ("MAX_BALANCE_AGE", &[balance::MAX_BALANCE_AGE])];
 
 /// For `strikes.lua`.
 pub const STRIKES: Constants = &[

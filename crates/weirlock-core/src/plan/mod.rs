@@ -1,9 +1,12 @@
 //! Plans and outcomes: what a store is asked to do for a request, and what it answers.
 
 mod apply;
+pub(crate) mod balance;
+pub(crate) mod billing;
 pub(crate) mod block;
 pub(crate) mod charge;
 pub mod constants;
+pub(crate) mod holds;
 pub mod packed;
 
 use smallvec::SmallVec;
@@ -12,7 +15,7 @@ pub use self::apply::LockedState;
 use crate::abuse::ban::{Ban, BanPolicy, Refusal};
 use crate::abuse::risk::{Risk, Scoring};
 use crate::time::Millis;
-use crate::{Algorithm, Charge, Subject, Usage};
+use crate::{Algorithm, Charge, Step, Subject, Usage};
 
 /// The part of a plan that checks for a ban and records strikes, under a policy with `[ban]`.
 #[derive(Debug, Clone, Copy)]
@@ -26,6 +29,17 @@ pub struct BanCheck {
     pub ban_policy: BanPolicy,
     /// Earlier refusals that the store hasn't seen.
     pub unreported: Option<Refusal>,
+}
+
+/// The part of a plan that reads one text from a subject's record. Only a remote store is asked.
+#[derive(Debug, Clone)]
+pub struct Recall {
+    /// Whose record it is.
+    pub subject: Subject,
+    /// The text's id.
+    pub id: u64,
+    /// The store puts the text here, if it has one.
+    pub text: Option<String>,
 }
 
 /// A plan's charges. Most plans have one or two.
@@ -45,6 +59,8 @@ pub struct Plan {
     pub ban_check: Option<BanCheck>,
     /// Present where the client is scored.
     pub scoring: Option<Scoring>,
+    /// Present in a plan that has nothing else.
+    pub recall: Option<Box<Recall>>,
     /// Whether the request is challenged whatever its score. All costs are then zero.
     pub lacks_pass: bool,
 }
@@ -79,7 +95,16 @@ impl From<Scoring> for Plan {
 impl Plan {
     /// Whether there is nothing to ask.
     pub fn is_empty(&self) -> bool {
-        self.charges.is_empty() && self.ban_check.is_none() && self.scoring.is_none()
+        self.charges.is_empty()
+            && self.ban_check.is_none()
+            && self.scoring.is_none()
+            && self.recall.is_none()
+    }
+
+    /// Makes it challenge the request, and charge nothing.
+    pub(crate) fn ask_for_pass(&mut self) {
+        self.lacks_pass = true;
+        self.charges.iter_mut().for_each(|charge| charge.cost = 0);
     }
 
     /// Whom the plan is about, perhaps with repeats: the checked client first, then the scored one.
@@ -89,7 +114,8 @@ impl Plan {
             .iter()
             .flat_map(|ban_check| [&ban_check.client].into_iter().chain(&ban_check.address));
         let scored = self.scoring.iter().map(|scoring| &scoring.client);
-        checked.chain(scored).chain(self.charges.iter().map(|charge| &charge.subject))
+        let recalled = self.recall.iter().map(|recall| &recall.subject);
+        checked.chain(scored).chain(self.charges.iter().map(|c| &c.subject)).chain(recalled)
     }
 
     /// Lowers the charges' capacities for `risk`. Do this before reading an outcome with this plan.
@@ -97,7 +123,7 @@ impl Plan {
         let Some(scoring) = &self.scoring else { return };
         for charge in self.charges.iter_mut().filter(|charge| charge.tightens) {
             charge.capacity =
-                scoring.tighten(charge.counter.limit.capacity, charge.cost, risk.score());
+                scoring.tighten(charge.counter.limit.capacity, charge.cost, scoring.score_of(risk));
             // A tightened limit earns no strikes: risk must never lead to a ban, and the wait is
             // only an estimate.
             charge.strikes &= charge.capacity == charge.counter.limit.capacity;
@@ -112,7 +138,8 @@ impl Plan {
     /// Whether the score calls for a challenge: one in shadow mode if `shadow`, else an enforced
     /// one.
     pub fn challenges(&self, outcome: &Outcome, shadow: bool) -> bool {
-        let is_due = |s: &Scoring| s.shadow == shadow && outcome.risk.score() >= s.challenge_at;
+        let is_due =
+            |s: &Scoring| s.shadow == shadow && s.score_of(&outcome.risk) >= s.challenge_at;
         self.scoring.as_ref().is_some_and(is_due)
     }
 
@@ -137,7 +164,14 @@ impl Plan {
     /// The refusal to put in the client's record, if this is one that can earn a strike.
     pub fn refusal(&self, outcome: &Outcome) -> Option<Refusal> {
         let (charge, wait) = self.obstacle(outcome, false)?;
-        let was_told_to_wait = charge.strikes && wait < Millis::MAX && !self.is_stopped(outcome);
+        // A wait that depends on holds is only a guess.
+        let is_guess = |(c, usage): (&Charge, Usage)| {
+            usage.has_holds() && !c.shadow && !c.fits(usage, outcome.now)
+        };
+        let was_told_to_wait = charge.strikes
+            && wait < Millis::MAX
+            && !self.is_stopped(outcome)
+            && !self.with(outcome).any(is_guess);
         was_told_to_wait.then(|| Refusal::new(charge.counter.id, outcome.now, wait))
     }
 
@@ -160,15 +194,40 @@ impl Plan {
         turn.max(usage.stamp)
     }
 
-    /// The charges that a store makes when it finds `outcome`.
-    pub fn due<'a>(&'a self, outcome: &'a Outcome) -> impl Iterator<Item = (&'a Charge, Usage)> {
+    /// The charges that a store carries out when it finds `outcome`.
+    pub fn admitted<'a>(
+        &'a self,
+        outcome: &'a Outcome,
+    ) -> impl Iterator<Item = (&'a Charge, Usage)> {
         let all_fit = |shadow| {
             self.with(outcome).all(|(c, usage)| c.shadow != shadow || c.fits(usage, outcome.now))
         };
-        let admitted = !self.is_stopped(outcome) && all_fit(false);
+        let is_admitted = !self.is_stopped(outcome) && all_fit(false);
         let shadow_too = all_fit(true);
-        self.with(outcome).filter(move |&(charge, usage)| {
-            admitted && charge.taken(usage, outcome.now) > 0 && (shadow_too || !charge.shadow)
-        })
+        self.with(outcome).filter(move |(charge, _)| is_admitted && (shadow_too || !charge.shadow))
+    }
+
+    /// Those of the [admitted](Self::admitted) charges that add to their counts.
+    pub fn due<'a>(&'a self, outcome: &'a Outcome) -> impl Iterator<Item = (&'a Charge, Usage)> {
+        self.admitted(outcome).filter(|&(charge, usage)| charge.taken(usage, outcome.now) > 0)
+    }
+
+    /// If the plan is refused only by holds that may still wait: how long they must wait at least,
+    /// and the one that must wait longest.
+    pub fn wait_for_room<'a>(&'a self, outcome: &'a Outcome) -> Option<(Millis, &'a Charge)> {
+        let mut longest = None;
+        for (charge, usage) in self.with(outcome) {
+            if charge.shadow || charge.fits(usage, outcome.now) {
+                continue;
+            }
+            let tracking = charge.tracking.as_ref().filter(|each| each.step == Step::Hold)?;
+            let wait = charge.certain_delay(usage, outcome.now).unwrap_or(0);
+            if tracking.max_wait == 0 || wait > tracking.max_wait || self.is_stopped(outcome) {
+                return None;
+            } else if longest.is_none_or(|(other, _)| wait > other) {
+                longest = Some((wait, charge));
+            }
+        }
+        longest
     }
 }
