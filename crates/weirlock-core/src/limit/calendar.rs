@@ -4,6 +4,7 @@
 //! Redis script needs no time zones, and a count has the same id with or without a calendar.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
@@ -28,31 +29,67 @@ impl WindowEnds {
         self.0.into_iter().find(|&end| time < end)
     }
 
-    /// The window ends around `now`. `None` unless the anchor, or else the zone, applies to
-    /// `limit`.
-    pub(crate) fn of(
-        limit: &Limit,
-        (zone, anchor): (Option<&TimeZone>, Option<&Anchor>),
-        now: Millis,
-    ) -> Option<Self> {
-        if !limit.can_follow_a_calendar() {
+    /// The window ends around `now`. `None` unless the `calendar` applies to `limit`.
+    pub(crate) fn of(limit: &Limit, calendar: &Calendar, now: Millis) -> Option<Self> {
+        if !limit.is_quota() {
             return None;
         }
-        let period = limit.period;
-        let end_after = |time: Timestamp| match anchor {
-            Some(anchor) if period.months > 0 => anchor.end_after(period.months as i64, time),
-            _ => end_in_zone(zone?, period, time),
+        let first = calendar.end_after(limit.period, now.saturating_sub(SKEW))?;
+        let second = calendar.end_after(limit.period, first)?;
+        Some(Self([first, second, calendar.end_after(limit.period, second)?]))
+    }
+}
+
+/// What a subject's quotas follow, in place of UTC.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Calendar {
+    pub(crate) zone: Option<TimeZone>,
+    pub(crate) anchor: Option<Anchor>,
+    /// If the subject is billed by months: how many. Its weeks then begin again with each renewal.
+    pub(crate) billed_months: u64,
+}
+
+impl Calendar {
+    /// `None` if neither the anchor nor the zone applies to the `period`.
+    fn end_after(&self, period: Period, time: Millis) -> Option<Millis> {
+        let time = Timestamp::from_millisecond(time as i64).ok()?;
+        let days = (period.millis / DAY) as i64;
+        let end = match &self.anchor {
+            Some(anchor) if period.months > 0 => anchor.period_around(period.months, time)?.1,
+            Some(anchor) if days % 7 == 0 && self.billed_months > 0 => {
+                let (renewal, next_renewal) = anchor.period_around(self.billed_months, time)?;
+                days_after(&renewal, days, time)?.min(next_renewal)
+            }
+            Some(anchor) if days % 7 == 0 => days_after(&anchor.0, days, time)?,
+            _ => end_in_zone(self.zone.as_ref()?, period, time)?,
         };
-        let first = end_after(Timestamp::from_millisecond(now.saturating_sub(SKEW) as i64).ok()?)?;
-        let second = end_after(first)?;
-        Some(Self([first, second, end_after(second)?].map(|end| end.as_millisecond() as Millis)))
+        Some(end.as_millisecond() as Millis)
+    }
+
+    /// When the window of the quota `limit` that holds `now` began.
+    pub(crate) fn start_of(&self, limit: &Limit, now: Millis) -> Millis {
+        let in_utc = Limit { ends: WindowEnds::default(), ..*limit };
+        let end_after =
+            |&time: &Millis| self.end_after(limit.period, time).or(in_utc.window_end(time));
+        let long_ago = now.saturating_sub(2 * limit.period.millis);
+        let ends = std::iter::successors(Some(long_ago), end_after);
+        ends.take_while(|&end| end <= now).last().unwrap_or(long_ago)
     }
 }
 
 impl Limit {
-    pub(crate) fn can_follow_a_calendar(&self) -> bool {
+    /// Whether it is a fixed window of whole days, which can follow a calendar.
+    pub fn is_quota(&self) -> bool {
         self.algorithm == Algorithm::FixedWindow && self.period.millis.is_multiple_of(DAY)
     }
+}
+
+/// The first moment after `time` that is a multiple of so many `days` from `start`.
+fn days_after(start: &ZonedDateTime, days: i64, time: Timestamp) -> Option<Timestamp> {
+    let run =
+        (time.as_millisecond() - start.timestamp().as_millisecond()).div_euclid(days * DAY as i64);
+    let moment = |run: i64| start.checked_add(Span::new().try_days(run * days).ok()?).ok();
+    (run..run + 3).filter_map(moment).map(|end| end.timestamp()).find(|&end| time < end)
 }
 
 fn end_in_zone(zone: &TimeZone, period: Period, time: Timestamp) -> Option<Timestamp> {
@@ -83,15 +120,33 @@ pub(crate) fn parse_zone(name: &str) -> Result<TimeZone, Mistake> {
 
 /// A moment at which one of a caller's billing periods begins.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Anchor(Box<ZonedDateTime>);
+pub(crate) struct Anchor(Arc<ZonedDateTime>);
+
+/// The text reads back as the same anchor.
+impl std::fmt::Display for Anchor {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
 
 impl Anchor {
-    /// Each end is counted from the anchor itself, so the 31st comes back after a shorter month.
-    fn end_after(&self, months: i64, time: Timestamp) -> Option<Timestamp> {
+    /// In Unix seconds.
+    pub(crate) fn moment(&self) -> i64 {
+        self.0.timestamp().as_second()
+    }
+
+    /// The start and the end of the period of so many `months` that holds `time`. Each is counted from
+    /// the anchor itself, so the 31st comes back after a shorter month.
+    fn period_around(&self, months: u64, time: Timestamp) -> Option<(ZonedDateTime, Timestamp)> {
+        let months = months as i64;
         let today = self.0.time_zone().to_datetime(time).date();
         let run = (month_of(today) - month_of(self.0.date())).div_euclid(months);
-        let start = |run| self.0.checked_add(Span::new().try_months(run * months).ok()?).ok();
-        (run - 1..run + 3).filter_map(start).map(|start| start.timestamp()).find(|&end| time < end)
+        let start = |run: i64| self.0.checked_add(Span::new().try_months(run * months).ok()?).ok();
+        let in_this_month = start(run)?;
+        if time < in_this_month.timestamp() {
+            return Some((start(run - 1)?, in_this_month.timestamp()));
+        }
+        Some((in_this_month, start(run + 1)?.timestamp()))
     }
 }
 

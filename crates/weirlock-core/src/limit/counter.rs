@@ -5,12 +5,15 @@ use std::sync::Arc;
 
 use siphasher::sip::SipHasher13;
 
-use super::DEFAULT;
+use super::{DEFAULT, MAX_AMOUNT};
 use crate::time::{Millis, Period, SECOND};
 use crate::{Algorithm, Limit};
 
 /// A concurrent request's slot is freed if it isn't renewed for this long.
 pub const LEASE: Millis = 10 * SECOND;
+
+/// How many times larger than a limit the bound on its pages' parts is.
+const PARTS_FACTOR: u64 = 10;
 
 /// Stands for `sliding-window` in an id. Its own number belongs to its former state.
 const SLICED_WINDOW: u8 = 5;
@@ -31,12 +34,62 @@ pub struct Counter {
     pub rule_id: u64,
     /// The tier that this limit is for.
     pub tier: Box<str>,
+    /// How clients see it, if not in the usual way. It is set for each request.
+    pub shown: Option<Arc<Shown>>,
+    /// If it counts a page's images, styles, scripts and fonts: the counter that those are spared.
+    pub parts_of: Option<Arc<Counter>>,
+}
+
+/// How a rule's limits are shown to clients.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Shown {
+    /// For a meter, the end of its headers' names, such as `Tokens`.
+    pub suffix: Option<Box<str>>,
+    /// Whether responses get its figures.
+    pub has_headers: bool,
+    /// The status of its refusals.
+    pub status: u16,
+    /// Whether it has a cost of its own, and so counts a meter's charges rather than its units.
+    pub counts_charges: bool,
+}
+
+impl Shown {
+    /// For usage that is counted but never refused.
+    pub(crate) const NOT_AT_ALL: Self =
+        Self { suffix: None, has_headers: false, status: 429, counts_charges: false };
+
+    /// `None` for the usual way.
+    pub(crate) fn new(
+        meter: Option<&str>,
+        has_headers: bool,
+        status: u16,
+        has_own_cost: bool,
+    ) -> Option<Arc<Self>> {
+        if meter.is_none() && has_headers && status == 429 {
+            return None;
+        }
+        let counts_charges = meter.is_some() && has_own_cost;
+        Some(Self { suffix: meter.map(suffix_for), has_headers, status, counts_charges }.into())
+    }
+}
+
+/// `input_tokens` becomes `Input-Tokens`. Other characters than ASCII's are given by their numbers.
+fn suffix_for(meter: &str) -> Box<str> {
+    let word = |word: &str| {
+        let spell = |c: char| if c.is_ascii() { c.into() } else { format!("u{:x}", u32::from(c)) };
+        let mut word: String = word.chars().map(spell).collect();
+        word[..1].make_ascii_uppercase();
+        word
+    };
+    let words = meter.split(|c: char| c.is_ascii() && !c.is_ascii_alphanumeric());
+    let words: Vec<_> = words.filter(|word| !word.is_empty()).map(word).collect();
+    if words.is_empty() { "Meter".into() } else { words.join("-").into() }
 }
 
 /// Extra state that a store may keep for a subject's count. Stored ids depend on these numbers.
 #[derive(Debug, Clone, Copy)]
 pub enum Companion {
-    /// A count of the use that is settled.
+    /// In version 1, a count of the use that is settled.
     Settled = 1,
     /// A count of the `quota` events that have been raised.
     Notified = 2,
@@ -44,10 +97,17 @@ pub enum Companion {
     FormerTerms = 3,
     /// A host's note of the usage that Redis last reported.
     LastSeen = 4,
+    /// The count's [holds](crate::Holds).
+    Holds = 5,
+    /// A quota's [balance](crate::Balance).
+    Balance = 6,
+    /// The count of [a page's parts](Counter::for_parts).
+    Parts = 7,
 }
 
 impl Companion {
-    fn id_beside(self, counter_id: u64) -> u64 {
+    /// Its id, for the counter with this id.
+    pub fn id_beside(self, counter_id: u64) -> u64 {
         stable_hash(&[&counter_id.to_le_bytes(), &[self as u8]]) >> 16
     }
 }
@@ -97,7 +157,16 @@ impl Counter {
                 _ => former_id,
             };
             let rule = Arc::clone(rule);
-            Arc::new(Self { id, former_id, limit: *limit, rule, rule_id, tier: tier.into() })
+            Arc::new(Self {
+                id,
+                former_id,
+                limit: *limit,
+                rule,
+                rule_id,
+                tier: tier.into(),
+                shown: None,
+                parts_of: None,
+            })
         };
         limits.iter().enumerate().map(counter).collect()
     }
@@ -119,6 +188,14 @@ impl Counter {
             counters.clear();
         }
         counters.extend(personal);
+    }
+
+    /// The quota with the longest period among these `counters`.
+    pub fn longest_quota<'a>(
+        counters: impl Iterator<Item = &'a Arc<Self>>,
+    ) -> Option<&'a Arc<Self>> {
+        let quotas = counters.filter(|counter| counter.limit.is_quota());
+        quotas.max_by_key(|counter| counter.limit.period.millis)
     }
 
     /// The counter of one built-in limit.
@@ -144,11 +221,26 @@ impl Counter {
         Self { id: self.id_of(companion), former_id, limit, ..self.clone() }
     }
 
+    /// The counter that bounds a page's images, styles, scripts and fonts in place of this one.
+    pub fn for_parts(self: &Arc<Self>) -> Arc<Self> {
+        let mut limit = self.limit;
+        limit.amount = (limit.amount * PARTS_FACTOR).min(MAX_AMOUNT);
+        limit.capacity = (limit.capacity * PARTS_FACTOR).min(MAX_AMOUNT);
+        // A log would keep an entry for each part.
+        if limit.algorithm == Algorithm::SlidingLog {
+            limit.algorithm = Algorithm::SlidingWindow;
+        }
+        let id = self.id_of(Companion::Parts);
+        let parts_of = Some(Arc::clone(self));
+        Arc::new(Self { id, former_id: id, limit, parts_of, ..Self::clone(self) })
+    }
+
     /// Every id under which a store may keep usage of this counter.
     pub fn stored_ids(&self) -> impl Iterator<Item = u64> + use<> {
-        [self.id, self.former_id].into_iter().flat_map(|id| {
+        let counts = [self.id, self.former_id].into_iter().flat_map(|id| {
             [id, Companion::Settled.id_beside(id), Companion::Notified.id_beside(id)]
-        })
+        });
+        counts.chain([self.id_of(Companion::Holds), self.id_of(Companion::Parts)])
     }
 
     /// Whether the limit is a caller's own or an override, and not a tier's.
@@ -178,12 +270,21 @@ impl Counter {
         let rule_id = Self::id_of_rule(rule);
         let id = stable_hash(&[&rule_id.to_le_bytes(), Self::CONCURRENT.as_bytes()]) >> 16;
         let tier = Self::CONCURRENT.into();
-        Arc::new(Self { id, former_id: id, limit, rule: Arc::clone(rule), rule_id, tier })
+        Arc::new(Self {
+            id,
+            former_id: id,
+            limit,
+            rule: Arc::clone(rule),
+            rule_id,
+            tier,
+            shown: None,
+            parts_of: None,
+        })
     }
 }
 
 /// Stored ids depend on this staying the same on every machine and in every release.
-fn stable_hash(parts: &[&[u8]]) -> u64 {
+pub(crate) fn stable_hash(parts: &[&[u8]]) -> u64 {
     let mut hasher = SipHasher13::new();
     parts.iter().for_each(|part| hasher.write(part));
     hasher.finish()

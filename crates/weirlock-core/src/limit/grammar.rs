@@ -74,23 +74,26 @@ impl<'a> Cursor<'a> {
 
     fn number(&mut self) -> Result<Option<u64>, Mistake> {
         let Some((digits, span)) = self.take(|c| c.is_ascii_digit()) else { return Ok(None) };
-        self.reject_marks(span.start)?;
-        match digits.parse() {
+        let number = self.marked_number(span.start)?;
+        self.at += number.len() - digits.len();
+        let span = span.start..span.start + number.len();
+        match number.replace('_', "").parse() {
             Ok(number) if number <= MAX_AMOUNT => Ok(Some(number)),
             _ => Err(Mistake::at(span, "numbers go up to 1000000000000 (10^12)")),
         }
     }
 
-    /// `1,000/day` could be one limit or two, and `1.000` is a thousand in half of the world.
-    fn reject_marks(&self, start: usize) -> Result<(), Mistake> {
+    /// The number at `start`, which may be written as `1_000`. But `1,000/day` could be one limit or
+    /// two, and `1.000` is a thousand in half of the world.
+    fn marked_number(&self, start: usize) -> Result<&'a str, Mistake> {
         let rest = &self.text[start..];
         let end = rest.find(|c: char| !c.is_ascii_digit() && !",._".contains(c));
         let number = rest[..end.unwrap_or(rest.len())].trim_end_matches([',', '.', '_']);
-        let mut groups = number.split([',', '.', '_']).skip(1).peekable();
-        if groups.peek().is_none() {
-            return Ok(());
+        let is_in_thousands = number.split([',', '.', '_']).skip(1).all(|group| group.len() == 3);
+        if is_in_thousands && !number.contains([',', '.']) {
+            return Ok(number);
         }
-        let message = if groups.all(|group| group.len() == 3) {
+        let message = if is_in_thousands {
             let plain = number.replace([',', '.', '_'], "");
             format!("{} is ambiguous: write {}, without marks", quoted(number), quoted(&plain))
         } else {
@@ -185,6 +188,7 @@ mod tests {
             ("10/minuet", r#"unknown unit "minuet" (did you mean "minute"?), at column 4"#),
             ("1,000/day", r#""1,000" is ambiguous: write "1000""#),
             ("5/s burst 1,000", r#""1,000" is ambiguous"#),
+            ("1_00/day", "not a whole number"),
             ("0.5/second", "not a whole number"),
             ("10/minute brust 5", r#"did you mean "burst"?"#),
             ("10/minute slidinglog", r#"did you mean "sliding-log"?"#),

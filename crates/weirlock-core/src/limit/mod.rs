@@ -132,9 +132,7 @@ impl fmt::Display for Limit {
 #[derive(Debug)]
 pub struct Notify {
     /// In rising order.
-    pub percents: Vec<u8>,
-    /// Whether the rule has a meter, whose count may hold reservations.
-    pub is_metered: bool,
+    pub percents: Vec<u16>,
 }
 
 /// Limits as they were written, before a rule supplies its algorithm. Empty means `unlimited`.

@@ -17,7 +17,8 @@ impl Statuses {
         self.0.iter().flat_map(|ranges| ranges.iter()).any(|range| range.contains(&status))
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    /// Whether it has no status.
+    pub fn is_empty(&self) -> bool {
         self.0.is_none()
     }
 }

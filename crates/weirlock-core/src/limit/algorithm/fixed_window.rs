@@ -36,7 +36,7 @@ pub(super) fn charge(limit: &Limit, usage: Usage, at: Millis, cost: u64) -> Usag
     if at < usage.expires {
         return Usage { used: usage.used + cost, ..usage };
     }
-    Usage { used: cost, extra: 0, stamp: at, expires: window_end(limit, at) }
+    Usage::new(cost, 0, at, window_end(limit, at))
 }
 
 pub(super) fn refund(limit: &Limit, usage: Usage, cost: u64, at: Millis) -> Usage {

@@ -26,6 +26,22 @@ pub struct Usage {
     pub stamp: Millis,
     /// From this moment nothing is in use, and the store may delete the state.
     pub expires: Millis,
+    /// The sum of the count's open holds, for a charge that [sees them](crate::Charge::sees_holds).
+    pub held: u64,
+    /// For such a charge, until when the count is paused.
+    pub paused_until: Millis,
+}
+
+impl Usage {
+    /// The usage with these four numbers, and no holds.
+    pub fn new(used: u64, extra: u64, stamp: Millis, expires: Millis) -> Self {
+        Self { used, extra, stamp, expires, held: 0, paused_until: 0 }
+    }
+
+    /// Whether holds or a pause take up any of the limit.
+    pub fn has_holds(&self) -> bool {
+        self.held > 0 || self.paused_until > 0
+    }
 }
 
 impl Limit {
@@ -137,7 +153,14 @@ impl Limit {
     pub fn retime(&self, usage: Usage, from: Millis, to: Millis) -> Usage {
         let moved = |time: Millis| if time == 0 { 0 } else { (time + to).saturating_sub(from) };
         let extra = if self.algorithm.slides() { moved(usage.extra) } else { usage.extra };
-        Usage { extra, stamp: moved(usage.stamp), expires: moved(usage.expires), ..usage }
+        let paused_until = moved(usage.paused_until);
+        Usage {
+            extra,
+            stamp: moved(usage.stamp),
+            expires: moved(usage.expires),
+            paused_until,
+            ..usage
+        }
     }
 
     /// How long until `cost` fits, given that it doesn't now. `None` if it exceeds the capacity.

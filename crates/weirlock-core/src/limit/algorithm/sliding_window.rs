@@ -52,12 +52,8 @@ impl Window {
             expired += slice.count;
             (1..=expired).contains(&must_expire)
         });
-        Usage {
-            used,
-            extra: last_to_expire.map_or(0, |slice| slice.latest),
-            stamp: newest.latest,
-            expires: newest.latest + limit.period.millis,
-        }
+        let extra = last_to_expire.map_or(0, |slice| slice.latest);
+        Usage::new(used, extra, newest.latest, newest.latest + limit.period.millis)
     }
 
     /// Adds a `cost` at the time `at`, or with the latest charge if that is later.
