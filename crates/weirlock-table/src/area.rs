@@ -19,6 +19,15 @@ const EMPTY: u64 = 0;
 /// Stored numbers have 48 bits. Masking what is read keeps a damaged table's sums from overflowing.
 pub(crate) const LOW_48: u64 = (1 << 48) - 1;
 
+/// What a word holds above its [`LOW_48`] bits, such as a slot's rank.
+pub(crate) fn high_16(word: u64) -> u64 {
+    word >> 48
+}
+
+pub(crate) fn with_high_16(low_48: u64, high_16: u64) -> u64 {
+    low_48 & LOW_48 | high_16 << 48
+}
+
 /// The fingerprint of one `part`, such as a counter id, of the subject or key that hashes to
 /// `owner`.
 pub(crate) fn fingerprint(owner: u64, part: u64) -> u64 {
@@ -73,11 +82,13 @@ impl<'a, const N: usize> Area<'a, N> {
 
     pub(crate) fn put(&self, fingerprint: u64, payload: [u64; N], now: Millis) {
         let slot = self.find(fingerprint).unwrap_or_else(|| self.make_room(fingerprint, now));
+        self.keep_for_undo(slot);
         self.stripe.write(slot.fingerprint_at, fingerprint, slot.payload_at, &payload);
     }
 
     pub(crate) fn remove(&self, fingerprint: u64) {
         if let Some(slot) = self.find(fingerprint) {
+            self.keep_for_undo(slot);
             self.stripe.mark_written();
             self.stripe.words[slot.fingerprint_at].store(EMPTY, Relaxed);
         }
@@ -95,18 +106,39 @@ impl<'a, const N: usize> Area<'a, N> {
     /// Appends the fingerprint and the payload of each live slot in these `buckets`. Returns
     /// whether there are more buckets.
     pub(crate) fn copy_live(&self, buckets: Range<usize>, now: Millis, to: &mut Vec<u64>) -> bool {
-        let slots = (buckets.start..buckets.end.min(self.buckets)).flat_map(|b| self.slots(b));
-        for slot in slots.filter(|&slot| self.is_live(slot, now)) {
-            to.push(self.fingerprint(slot));
-            to.extend(self.payload(slot));
-        }
-        buckets.end < self.buckets
+        self.each_live(buckets, now, |fingerprint, payload| {
+            to.push(fingerprint);
+            to.extend(payload);
+        })
     }
 
     /// Puts in the slots that [`Self::copy_live`] has copied.
     pub(crate) fn put_copies(&self, copies: &[u64]) {
         for slot in copies.chunks_exact(1 + N) {
             self.put(slot[0], std::array::from_fn(|index| slot[1 + index]), 0);
+        }
+    }
+
+    /// Calls `visit` with the fingerprint and the payload of each live slot in these `buckets`.
+    /// Returns whether there are more buckets.
+    pub(crate) fn each_live(
+        &self,
+        buckets: Range<usize>,
+        now: Millis,
+        mut visit: impl FnMut(u64, [u64; N]),
+    ) -> bool {
+        let slots = (buckets.start..buckets.end.min(self.buckets)).flat_map(|b| self.slots(b));
+        for slot in slots.filter(|&slot| self.is_live(slot, now)) {
+            visit(self.fingerprint(slot), self.payload(slot));
+        }
+        buckets.end < self.buckets
+    }
+
+    /// Only the counts have slots of four words.
+    #[inline]
+    fn keep_for_undo(&self, slot: Slot) {
+        if N == 4 {
+            self.stripe.keep_for_undo(slot.fingerprint_at, slot.payload_at);
         }
     }
 

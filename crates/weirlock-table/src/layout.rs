@@ -4,6 +4,7 @@
 //! |---|---|
 //! | header | what never changes, then a few shared words |
 //! | controls | for each lock: its mutex, and the redo record that it guards |
+//! | undo logs | for each stripe: the slots that a decision has changed so far |
 //! | series | metrics |
 //! | catalog | the limits in use, for `why` |
 //! | history, lists | statistics for the dashboard |
@@ -26,8 +27,15 @@ pub(crate) const RETIRED: usize = 17;
 pub(crate) const EVICTIONS: usize = 24;
 /// Set while a copy is being saved, so that the next saver knows if that one failed.
 pub(crate) const SAVING: usize = 25;
+/// A bit for each stripe whose undo log is for a decision that was finished.
+pub(crate) const COMMITTED: usize = 32;
+/// Rises with each debt. All debts were paid when it was `DEBTS_PAID`.
+pub(crate) const DEBTS_ADDED: usize = 40;
+pub(crate) const DEBTS_PAID: usize = 41;
 const CONTROLS: usize = 64;
 const CONTROL_WORDS: usize = 64;
+const UNDO_LOGS: usize = CONTROLS + LOCKS * CONTROL_WORDS;
+const UNDO_WORDS: usize = (SERIES.start - UNDO_LOGS) / STRIPES;
 pub(crate) const MUTEX_WORDS: usize = 8;
 pub(crate) const SERIES: Range<usize> = 2048..2048 + 4096 * 24;
 pub(crate) const CATALOG: Range<usize> = SERIES.end..SERIES.end + 2048 * 32;
@@ -51,11 +59,20 @@ pub(crate) mod part {
     pub(crate) const TEXT: u64 = 6 << 48;
     /// Plus the id of the counter that the block is for.
     pub(crate) const BLOCK: u64 = 7 << 48;
+    /// Plus the id of the counter that the hold or the account is on.
+    pub(crate) const RECEIPT: u64 = 8 << 48;
+    /// Plus the id of the counter that the debt is on.
+    pub(crate) const DEBT: u64 = 9 << 48;
 }
 
 /// The words that belong to lock `index`.
 pub(crate) fn control(index: usize) -> Range<usize> {
     CONTROLS + index * CONTROL_WORDS..CONTROLS + (index + 1) * CONTROL_WORDS
+}
+
+/// The words that are set aside for the undo log of stripe `index`.
+pub(crate) fn undo_log(index: usize) -> Range<usize> {
+    UNDO_LOGS + index * UNDO_WORDS..UNDO_LOGS + (index + 1) * UNDO_WORDS
 }
 
 #[derive(Debug)]

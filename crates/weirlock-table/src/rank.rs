@@ -3,8 +3,8 @@
 //!
 //! A rank is the top 16 bits of a float, so that ranks compare as the losses do.
 
-use weirlock_core::Limit;
-use weirlock_core::time::Millis;
+use weirlock_core::time::{DAY, Millis};
+use weirlock_core::{Limit, Subject};
 
 /// The rank of notes on the subject `global`, which affect everyone.
 pub(crate) const HIGHEST: u64 = 0xffff;
@@ -33,4 +33,25 @@ pub(crate) fn refusing(rank: u64) -> u64 {
 /// Losing a log's entries frees no quota, so they go long before the log's own slot.
 pub(crate) fn of_entries(log: u64) -> u64 {
     log.saturating_sub(8 * DOUBLING)
+}
+
+/// Whether neither loss is twice the other.
+pub(crate) fn are_close(one: u64, other: u64) -> bool {
+    one.abs_diff(other) < DOUBLING
+}
+
+/// A customer's debt is money, so only [`HIGHEST`] outlasts it. Any stranger can cause an address's.
+pub(crate) fn of_debt(subject: &Subject, limit: &Limit, owed: u64) -> u64 {
+    if subject.kind().is_anonymous() { of_count(limit, owed) } else { HIGHEST - 1 }
+}
+
+/// A receipt goes before its count, which holds at least its `cost`, and before anyone's quota that is
+/// partly used. So however many ids there are, they push out only each other.
+pub(crate) fn of_receipt(limit: &Limit, cost: u64) -> u64 {
+    of_entries(of_count(limit, cost).min(of(1.0, DAY)))
+}
+
+/// For a customer's profile or balance, which a flood of new clients must not push out.
+pub(crate) fn of_customers_state() -> u64 {
+    refusing(of(1.0, DAY))
 }

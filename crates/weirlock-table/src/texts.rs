@@ -1,10 +1,10 @@
-//! Texts for the operator, stored in pieces among the counts. They are among the first to be
+//! Texts, stored in pieces among the counts. Those for the operator are among the first to be
 //! evicted, and a text that has lost a piece reads as missing.
 
 use weirlock_core::Subject;
 use weirlock_core::time::{Millis, SECOND};
 
-use crate::area::{LOW_48, fingerprint, pack_text, unpack_text};
+use crate::area::{LOW_48, fingerprint, pack_text, unpack_text, with_high_16};
 use crate::counter_slots::Counters;
 use crate::layout::part::TEXT;
 use crate::{Error, Table, rank};
@@ -32,7 +32,23 @@ impl Table {
         let stripe = self.lock(home.stripe)?;
         let key = fingerprint(home.hash, TEXT + id);
         let slots = self.counters(&stripe);
-        write(&slots, key, &edit(read(&slots, key, now).unwrap_or_default()), until, now);
+        let text = edit(read(&slots, key, now).unwrap_or_default());
+        write(&slots, key, &text, with_low_rank(until), now);
+        Ok(())
+    }
+
+    /// Writes a text that decisions depend on, and that a flood of new clients doesn't push out.
+    pub fn set_lasting_text(
+        &self,
+        (subject, id): (Subject, u64),
+        text: &str,
+        until: Millis,
+        now: Millis,
+    ) -> Result<(), Error> {
+        let home = self.home(&subject);
+        let stripe = self.lock(home.stripe)?;
+        let first = with_high_16(until, rank::of_customers_state());
+        write(&self.counters(&stripe), fingerprint(home.hash, TEXT + id), text, first, now);
         Ok(())
     }
 
@@ -56,7 +72,7 @@ impl Table {
             })
         });
         if !is_fresh {
-            write(&slots, key, text, now + lasts, now);
+            write(&slots, key, text, with_low_rank(now + lasts), now);
         }
         Ok(!is_fresh)
     }
@@ -71,13 +87,23 @@ fn pieces(text: &str) -> impl Iterator<Item = (u64, [u64; 3])> {
     })
 }
 
-fn write(slots: &Counters<'_>, key: u64, text: &str, until: Millis, now: Millis) {
+fn with_low_rank(until: Millis) -> u64 {
+    until | rank::of(1.0, SECOND) << 48
+}
+
+/// `first` is the first word of each piece: its rank and its expiry.
+pub(crate) fn write(slots: &Counters<'_>, key: u64, text: &str, first: u64, now: Millis) {
     for (index, [a, b, c]) in pieces(text) {
-        slots.put(fingerprint(key, index), [until | rank::of(1.0, SECOND) << 48, a, b, c], now);
+        slots.put(fingerprint(key, index), [first, a, b, c], now);
     }
 }
 
-fn read(slots: &Counters<'_>, key: u64, now: Millis) -> Option<String> {
+pub(crate) fn remove(slots: &Counters<'_>, key: u64) {
+    let keys = (0..).map(|index| fingerprint(key, index));
+    keys.take_while(|&key| slots.get(key).is_some()).for_each(|key| slots.remove(key));
+}
+
+pub(crate) fn read(slots: &Counters<'_>, key: u64, now: Millis) -> Option<String> {
     let mut words = Vec::new();
     for index in 0.. {
         let [_, piece @ ..] = slots.get(fingerprint(key, index)).filter(|p| now < p[0] & LOW_48)?;

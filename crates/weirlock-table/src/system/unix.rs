@@ -7,7 +7,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
-pub use super::process::{at_exit, process_id};
+pub use super::process::{at_exit, between_forks, process_id};
 use crate::Error;
 
 /// The folder for this user's tables, in memory where the system has such a place. It depends on

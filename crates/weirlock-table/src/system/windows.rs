@@ -39,6 +39,11 @@ pub fn lasting_folders() -> Vec<PathBuf> {
 /// Does nothing, as no table needs a copy.
 pub fn at_exit(_: extern "C" fn()) {}
 
+/// Does `work`. Windows has no forks.
+pub fn between_forks<T>(work: impl FnOnce() -> T) -> T {
+    work()
+}
+
 /// Always false.
 pub fn is_short_lived(_: &File) -> bool {
     false
