@@ -20,7 +20,7 @@ impl Table {
 impl Counters<'_> {
     pub(crate) fn load(&self, key: u64) -> Usage {
         let [expires, used, extra, stamp] = self.get(key).unwrap_or_default().map(|w| w & LOW_48);
-        Usage { used, extra, stamp, expires }
+        Usage::new(used, extra, stamp, expires)
     }
 
     pub(crate) fn store(&self, key: u64, usage: Usage, rank: u64, now: Millis) {

@@ -13,6 +13,8 @@ pub(crate) struct Count<'a> {
     slots: Counters<'a>,
     key: u64,
     charge: &'a Charge,
+    /// The cost that a sliding count is summarised for.
+    cost: u64,
     /// The slots and the key of its [former](weirlock_core::Former) count.
     former: Option<(Counters<'a>, u64)>,
 }
@@ -27,7 +29,13 @@ impl<'a> Count<'a> {
     ) -> Self {
         let counter = &charge.counter;
         let former = former.map(|(slots, home)| (slots, fingerprint(home.hash, counter.former_id)));
-        Self { slots, key: fingerprint(home.hash, counter.id), charge, former }
+        Self { slots, key: fingerprint(home.hash, counter.id), charge, cost: charge.cost, former }
+    }
+
+    /// The same count, for a charge that must also fit beside what is `held`.
+    #[inline]
+    pub(crate) fn beside(self, held: u64) -> Self {
+        Self { cost: self.cost + held, ..self }
     }
 
     /// Starts fetching what `usage` will need.
@@ -48,7 +56,7 @@ impl<'a> Count<'a> {
         let limit = self.charge.limit();
         match limit.algorithm {
             Algorithm::SlidingWindow => {
-                self.window_with(Some(carried), now).summary(&limit, self.charge.cost)
+                self.window_with(Some(carried), now).summary(&limit, self.cost)
             }
             Algorithm::SlidingLog => Usage { extra: 0, ..limit.charge(usage, now, carried.amount) },
             _ => limit.charge(usage, now, carried.amount),
@@ -75,7 +83,9 @@ impl<'a> Count<'a> {
             }
             _ => self.slots.store(self.key, charged, rank, now),
         }
-        if let (Some(_), Some((slots, key))) = (carried, &self.former) {
+        if carried.is_some()
+            && let Some((slots, key)) = &self.former
+        {
             slots.remove(*key);
         }
         charged
@@ -115,7 +125,7 @@ impl<'a> Count<'a> {
     #[inline]
     fn own_usage(&self, now: Millis) -> Usage {
         let limit = &self.charge.limit();
-        let cost = self.charge.cost;
+        let cost = self.cost;
         match limit.algorithm {
             Algorithm::SlidingLog => Log::open(&self.slots, self.key, limit, now).summary(cost),
             Algorithm::SlidingWindow => self.window_with(None, now).summary(limit, cost),

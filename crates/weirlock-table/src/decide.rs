@@ -7,14 +7,15 @@ use weirlock_core::abuse::ban::{Ban, Record};
 use weirlock_core::abuse::risk::{Risk, Scoring};
 use weirlock_core::plan::LockedState;
 use weirlock_core::time::Millis;
-use weirlock_core::{Charge, Outcome, Plan, Subject, Usage};
+use weirlock_core::{Account, Balance, Charge, HoldReceipt, Holds, Outcome, Plan, Subject, Usage};
 
 use crate::area::fingerprint;
 use crate::counter_slots::Counters;
 use crate::counters::Count;
+use crate::holds::Beside;
 use crate::layout::EVICTIONS;
 use crate::stripe::Stripe;
-use crate::{Error, Home, Table};
+use crate::{Error, Home, Table, balances};
 
 /// A plan's subjects, each with its stripe locked.
 struct Locked<'a> {
@@ -35,6 +36,9 @@ impl<'a> Locked<'a> {
                 locked.homes.push((*subject, home));
             }
         }
+        for charge in plan.charges.iter().filter(|charge| charge.once().is_some()) {
+            wanted |= 1 << table.stripe_of_account(charge);
+        }
         // In rising order, so that two decisions can't each wait for the other.
         while wanted != 0 {
             locked.stripes.push(table.lock(wanted.trailing_zeros() as usize)?);
@@ -46,7 +50,11 @@ impl<'a> Locked<'a> {
     fn of(&self, subject: &Subject) -> (&Stripe<'a>, Home) {
         let (_, home) =
             *self.homes.iter().find(|(known, _)| known == subject).expect("in the plan");
-        (self.stripes.iter().find(|stripe| stripe.index == home.stripe).expect("locked"), home)
+        (self.stripe(home.stripe), home)
+    }
+
+    fn stripe(&self, index: usize) -> &Stripe<'a> {
+        self.stripes.iter().find(|stripe| stripe.index == index).expect("locked")
     }
 
     fn counters(&self, subject: &Subject) -> (Counters<'_>, Home) {
@@ -57,6 +65,15 @@ impl<'a> Locked<'a> {
     fn count<'b>(&'b self, charge: &'b Charge) -> Count<'b> {
         let former = charge.former().map(|former| self.counters(former.subject));
         Count::new(charge, self.counters(&charge.subject), former)
+    }
+
+    fn beside<'b>(&'b self, charge: &'b Charge) -> Beside<'b> {
+        Beside::new(charge, self.counters(&charge.subject))
+    }
+
+    fn with_account<'b>(&'b self, charge: &'b Charge) -> Beside<'b> {
+        let stripe = self.stripe(self.table.stripe_of_account(charge));
+        Beside::new(charge, (self.table.counters(stripe), self.of(&charge.subject).1))
     }
 }
 
@@ -70,12 +87,52 @@ impl LockedState for Locked<'_> {
         self.count(charge).refund(at, now);
     }
 
-    fn usage(&self, charge: &Charge, now: Millis) -> Usage {
-        self.count(charge).usage(now)
+    fn usage(&self, charge: &Charge, held: u64, now: Millis) -> Usage {
+        self.count(charge).beside(held).usage(now)
     }
 
     fn charge(&self, charge: &Charge, usage: Usage, at: Millis, now: Millis) {
         self.count(charge).charge(usage, at, now);
+    }
+
+    fn paid(&self, charge: &Charge, account: &Account, now: Millis) -> u64 {
+        self.with_account(charge).paid(account, now)
+    }
+
+    fn mark_paid(&self, charge: &Charge, account: &Account, now: Millis) {
+        self.with_account(charge).mark_paid(account, now);
+    }
+
+    fn begin(&self) {
+        self.stripes.iter().for_each(Stripe::begin);
+    }
+
+    fn commit(&self) {
+        Stripe::commit(&self.stripes);
+    }
+
+    fn holds(&self, charge: &Charge) -> Holds {
+        self.beside(charge).holds()
+    }
+
+    fn set_holds(&self, charge: &Charge, holds: Holds, now: Millis) {
+        self.beside(charge).set_holds(holds, now);
+    }
+
+    fn hold_receipt(&self, charge: &Charge, id: u64) -> HoldReceipt {
+        self.beside(charge).hold_receipt(id)
+    }
+
+    fn set_hold_receipt(&self, charge: &Charge, id: u64, receipt: HoldReceipt, now: Millis) {
+        self.beside(charge).set_hold_receipt(id, receipt, now);
+    }
+
+    fn balance(&self, subject: &Subject, id: u64, now: Millis) -> Balance {
+        balances::read(self.counters(subject), id, now)
+    }
+
+    fn set_balance(&self, subject: &Subject, id: u64, balance: &Balance, now: Millis) {
+        balances::write(self.counters(subject), id, balance, now);
     }
 
     fn refused(&self, charge: &Charge, usage: Usage, now: Millis) {

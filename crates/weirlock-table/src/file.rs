@@ -10,7 +10,9 @@ use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use crate::layout::{Header, RETIRED};
+use weirlock_core::MAX_DEBT_AGE;
+
+use crate::layout::{DEBTS_ADDED, DEBTS_PAID, Header, RETIRED};
 use crate::lock::acquired;
 use crate::memory::Memory;
 use crate::system::{self, write_at};
@@ -56,10 +58,18 @@ pub(crate) fn open(path: &Path, options: Options, fill: Fill<'_>) -> Result<Open
     }
 }
 
-/// Deletes the table at `path` and the files beside it, unless a process has it open.
+/// Deletes the table at `path` and the files beside it, unless a process has it open, or it has debts
+/// that may still be paid.
 pub fn remove_if_unused(path: &Path) -> Result<(), Error> {
-    let presence = system::presence(&system::open_own(path, false)?, path)?;
-    if acquired(presence.try_lock())? {
+    let mut file = system::open_own(path, false)?;
+    let presence = system::presence(&file, path)?;
+    let mut start = [0; 8 * (DEBTS_PAID + 1)];
+    let is_whole = file.read_exact(&mut start).is_ok();
+    let words = start.as_chunks::<8>().0;
+    let age = file.metadata()?.modified()?.elapsed().unwrap_or_default();
+    let has_debts = is_whole && words[DEBTS_ADDED] != words[DEBTS_PAID];
+    let is_needed = has_debts && age.as_millis() < MAX_DEBT_AGE.into();
+    if !is_needed && acquired(presence.try_lock())? {
         fs::remove_file(path)?;
         // Only some systems have these.
         let _ = fs::remove_dir_all(path.with_added_extension("locks"));

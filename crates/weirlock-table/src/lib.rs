@@ -7,13 +7,16 @@
 //! This crate is a part of `weirlock` and promises no stable interface of its own.
 
 mod area;
+mod balances;
 mod blocks;
 mod catalog;
 mod counter_slots;
 mod counters;
+mod debts;
 mod decide;
 mod document;
 mod file;
+mod holds;
 mod layout;
 mod live;
 mod lock;
@@ -29,6 +32,7 @@ mod stats;
 mod stripe;
 pub mod system;
 mod texts;
+mod undo;
 mod window;
 
 use std::fs::File;
@@ -36,8 +40,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use siphasher::sip128::SipHasher13;
-use weirlock_core::Subject;
+use weirlock_core::{Charge, Subject};
 
+pub use crate::debts::{AccountIds, Debt};
 use crate::document::Document;
 use crate::file::Opened;
 pub use crate::file::remove_if_unused;
@@ -171,6 +176,16 @@ impl Table {
     fn home(&self, subject: &Subject) -> Home {
         let hash = self.hasher.hash(subject.as_str().as_bytes());
         Home { stripe: hash.h1 as usize % STRIPES, hash: hash.h2 }
+    }
+
+    /// The stripe for what is kept of the charge's account. A subject may have any number of charges
+    /// with ids, so those are spread over the whole table.
+    fn stripe_of_account(&self, charge: &Charge) -> usize {
+        let home = self.home(&charge.subject);
+        match charge.once() {
+            Some(account) => area::fingerprint(home.hash, account.id) as usize % STRIPES,
+            None => home.stripe,
+        }
     }
 
     fn lock(&self, index: usize) -> Result<Stripe<'_>, Error> {

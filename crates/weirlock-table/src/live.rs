@@ -48,7 +48,8 @@ impl LiveTable {
     pub fn resize(&self, size: usize, now: Millis) -> Result<(), Error> {
         let live = self.latest();
         let table = &live.table;
-        let (Some(path), Some(options)) = (table.path(), live.options) else { return Ok(()) };
+        let Some(path) = table.path() else { return Ok(()) };
+        let Some(options) = live.options else { return Ok(()) };
         let shrinks = Header::fitted(size) < table.size();
         if Header::fitted(size) == table.size() || shrinks && !table.was_unused {
             return Ok(());

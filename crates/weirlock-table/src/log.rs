@@ -35,7 +35,7 @@ impl<'a> Log<'a> {
         limit: &'a Limit,
         now: Millis,
     ) -> Self {
-        let Usage { used: start, extra: end, stamp: newest, expires } = counters.load(key);
+        let Usage { used: start, extra: end, stamp: newest, expires, .. } = counters.load(key);
         let is_live = now < expires && (start..start + IMPOSSIBLE).contains(&end);
         let entries = if is_live { start..end } else { 0..0 };
         Self { counters, key, limit, now, entries, newest }
@@ -50,7 +50,7 @@ impl<'a> Log<'a> {
         }
         let excess = self.limit.entries_to_expire(used, cost);
         let extra = if (1..=used).contains(&excess) { self.entry(start + excess - 1).1 } else { 0 };
-        Usage { used, extra, stamp: self.newest, expires: self.newest + self.limit.period.millis }
+        Usage::new(used, extra, self.newest, self.newest + self.limit.period.millis)
     }
 
     /// Adds `cost` entries, so that the log matches `charged`, and drops the expired entries.
@@ -100,7 +100,7 @@ impl<'a> Log<'a> {
         let mut kept = self.entries.start..end;
         if end > kept.start {
             let stamp = moved.first().copied().unwrap_or_else(|| self.entry(end - 1).1);
-            let own = Usage { used: kept.start, extra: end, stamp, expires: stamp + period };
+            let own = Usage::new(kept.start, end, stamp, stamp + period);
             self.counters.store(self.key, own, rank, self.now);
         } else {
             self.counters.remove(self.key);

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use weirlock_core::time::Millis;
 
-use crate::layout::{CATALOG_LOCK, DOCUMENT_LOCK, SAVING, STRIPES, checksum};
+use crate::layout::{CATALOG_LOCK, DEBTS_ADDED, DOCUMENT_LOCK, SAVING, STRIPES, checksum};
 use crate::stripe::{Stripe, is_unsaved, mark_saved};
 use crate::{Error, Table, catalog};
 
@@ -97,6 +97,8 @@ impl Table {
 
     /// Fills a new table, which has the snapshot's key.
     pub(crate) fn restore(&self, snapshot: &Snapshot) -> Result<(), Error> {
+        // Its counts may hold debts.
+        self.memory.words()[DEBTS_ADDED].store(1, Relaxed);
         self.put_series(&snapshot.runs[0]);
         catalog::area(&self.lock(CATALOG_LOCK)?).put_copies(&snapshot.runs[1]);
         for (index, [bans, counts]) in snapshot.runs[2..].as_chunks().0.iter().enumerate() {

@@ -4,12 +4,14 @@
 //! The writer first copies a slot's new contents to the lock's redo record, and marks it as armed.
 //! The next process to take the lock finishes the write, if the record is still armed.
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::Error;
-use crate::layout::{CATALOG, MUTEX_WORDS, control};
+use crate::layout::{CATALOG, MUTEX_WORDS, STRIPES, control};
 use crate::lock::{Guard, Locks};
+use crate::undo::UndoLog;
 
 // The words of a lock's control block, after its mutex.
 /// The payload's length while a write is under way, else zero.
@@ -37,6 +39,8 @@ pub(crate) struct Stripe<'a> {
     pub(crate) index: usize,
     pub(crate) words: &'a [AtomicU64],
     control: &'a [AtomicU64],
+    /// Whether changes to the counts go to the undo log.
+    keeps_undo: Cell<bool>,
     _guard: Guard<'a>,
 }
 
@@ -47,11 +51,48 @@ impl<'a> Stripe<'a> {
         index: usize,
     ) -> Result<Self, Error> {
         let _guard = locks.acquire(words, index)?;
-        let stripe = Self { index, words, control: &words[control(index)], _guard };
+        let stripe = Self {
+            index,
+            words,
+            control: &words[control(index)],
+            keeps_undo: false.into(),
+            _guard,
+        };
         if stripe.control[ARMED].load(Relaxed) != 0 {
             stripe.finish();
         }
+        if index < STRIPES && !stripe.undo_log().is_empty() {
+            stripe.undo_log().recover();
+        }
         Ok(stripe)
+    }
+
+    /// From now on, changes to the counts are undone unless they are committed.
+    pub(crate) fn begin(&self) {
+        self.undo_log().begin();
+        self.keeps_undo.set(true);
+    }
+
+    /// Makes the changes to these `stripes` final, all at once.
+    pub(crate) fn commit(stripes: &[Self]) {
+        let Some(first) = stripes.first() else { return };
+        stripes.iter().for_each(|stripe| stripe.keeps_undo.set(false));
+        let changed = stripes.iter().filter(|stripe| !stripe.undo_log().is_empty());
+        UndoLog::commit(first.words, changed.map(|stripe| stripe.index));
+    }
+
+    /// Call this before changing one of the counts' slots.
+    #[inline]
+    pub(crate) fn keep_for_undo(&self, fingerprint_at: usize, payload_at: usize) {
+        if self.keeps_undo.get() && !self.undo_log().add(fingerprint_at, payload_at) {
+            // To undo only some of its changes could damage a count.
+            Self::commit(std::slice::from_ref(self));
+        }
+    }
+
+    #[inline]
+    fn undo_log(&self) -> UndoLog<'a> {
+        UndoLog::of(self.words, self.index)
     }
 
     /// Sets a slot's fingerprint and payload: both, or neither.

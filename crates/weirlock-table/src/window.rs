@@ -16,7 +16,7 @@ type Chunk = [Slice; 2];
 
 impl Counters<'_> {
     pub(crate) fn read_window(&self, key: u64, limit: &Limit, now: Millis) -> Window {
-        let Usage { used: total, extra: count, stamp: older, expires } = self.load(key);
+        let Usage { used: total, extra: count, stamp: older, expires, .. } = self.load(key);
         if now >= expires {
             return Window::default();
         }
@@ -49,9 +49,15 @@ impl Counters<'_> {
             // A chunk outlives every window that holds it, so one that is missing was evicted.
             let lasts_until = chunk[chunk.len() - 1].latest + 2 * limit.period.millis + MAX_WAIT;
             let payload = pack(lasts_until | rank::of_entries(rank) << 48, [chunk[0], second]);
-            self.put(fingerprint(key, number), payload, now);
+            // Most charges change no chunk, and the undo log has little room.
+            let is_current = |stored: [u64; 4]| {
+                stored[1..] == payload[1..] && rank::are_close(stored[0] >> 48, payload[0] >> 48)
+            };
+            if !self.get(fingerprint(key, number)).is_some_and(is_current) {
+                self.put(fingerprint(key, number), payload, now);
+            }
         }
-        let own = Usage { used, extra: newest.count, stamp: older.len() as u64, expires };
+        let own = Usage::new(used, newest.count, older.len() as u64, expires);
         self.store(key, own, rank, now);
     }
 }

@@ -19,6 +19,12 @@ fn busy_plan() -> Plan {
     plan("user:1", "1/second burst 1000000000")
 }
 
+/// One user, and groups in other stripes, with a count each.
+fn shared_plan() -> Plan {
+    let subjects = ["user:1", "group:org/a", "group:team/b", "global"];
+    subjects.iter().flat_map(|subject| plan(subject, "1000000000/year").charges).collect()
+}
+
 /// Another run of the current test, which only makes decisions.
 struct Worker(Child);
 
@@ -33,11 +39,10 @@ impl Worker {
     }
 
     /// If this process is a worker, works and never returns. Otherwise names a new table.
-    fn or_table(folder: &Path, locking: Locking) -> PathBuf {
+    fn or_table(folder: &Path, locking: Locking, plan: &Plan) -> PathBuf {
         let Some(path) = std::env::var_os(TABLE) else { return folder.join("table") };
         std::fs::remove_dir(folder).unwrap();
         let table = Table::open(path.as_ref(), options(locking)).unwrap();
-        let plan = busy_plan();
         println!("deciding");
         let started = Instant::now();
         while started.elapsed() < Duration::from_secs(60) {
@@ -70,7 +75,7 @@ fn whole_count(table: &Table) -> Result<u64, Error> {
 
 fn survives_kills(locking: Locking) {
     let folder = tempfile::tempdir().unwrap();
-    let path = Worker::or_table(folder.path(), locking);
+    let path = Worker::or_table(folder.path(), locking, &busy_plan());
     let table = Table::open(&path, options(locking)).unwrap();
     let mut count = 0;
     for round in 0..400 {
@@ -83,9 +88,25 @@ fn survives_kills(locking: Locking) {
     assert!(count > 400, "the workers never decided anything");
 }
 
+fn charges_all_or_nothing(locking: Locking) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = Worker::or_table(folder.path(), locking, &shared_plan());
+    let table = Table::open(&path, options(locking)).unwrap();
+    let mut counts = Vec::new();
+    for round in 0..200 {
+        let worker = Worker::start(&path);
+        std::thread::sleep(Duration::from_micros(300 + round));
+        drop(worker);
+        let usages = table.decide(&mut shared_plan(), NOW).unwrap().usages;
+        counts = usages.iter().map(|usage| usage.used).collect();
+        assert!(counts.iter().all(|&count| count == counts[0]), "{counts:?}");
+    }
+    assert!(counts[0] > 200, "the workers never decided anything");
+}
+
 fn survives_a_stop(locking: Locking) {
     let folder = tempfile::tempdir().unwrap();
-    let path = Worker::or_table(folder.path(), locking);
+    let path = Worker::or_table(folder.path(), locking, &busy_plan());
     let table = Table::open(&path, options(locking)).unwrap();
     let worker = Worker::start(&path);
     let caught_holding_the_lock = (0..2000).any(|_| {
@@ -118,6 +139,16 @@ fn a_killed_worker_leaves_every_slot_whole() {
 #[test]
 fn a_killed_worker_leaves_every_slot_whole_under_file_locks() {
     survives_kills(Locking::Files);
+}
+
+#[test]
+fn a_killed_worker_has_charged_the_user_and_the_groups_or_none() {
+    charges_all_or_nothing(Locking::default());
+}
+
+#[test]
+fn a_killed_worker_has_charged_all_or_none_under_file_locks() {
+    charges_all_or_nothing(Locking::Files);
 }
 
 #[test]
