@@ -1,18 +1,19 @@
 //! A plan on its way to Redis.
 
 use tokio::time::Instant;
-use weirlock_core::{Outcome, Plan};
+use weirlock_core::Outcome;
 
 use super::keys::Tag;
 use super::script::Action;
 use crate::fault::Fault;
+use crate::store::Query;
 
-/// Takes the store's answer, and gets the plan back with it. It runs on the I/O thread.
-pub(super) type OnOutcome = Box<dyn FnOnce(Plan, Result<Outcome, Fault>)>;
+/// Takes the store's answer, and gets the query back with it. It runs on the I/O thread.
+pub(super) type OnOutcome = Box<dyn FnOnce(Box<Query>, Result<Outcome, Fault>)>;
 
 /// A plan that one server can decide in one step.
 pub(super) struct Call {
-    pub(super) plan: Plan,
+    pub(super) query: Box<Query>,
     pub(super) action: Action,
     /// The tag of all its keys, if the server has slots.
     pub(super) tag: Option<Tag>,
@@ -24,26 +25,26 @@ pub(super) struct Call {
 
 impl Call {
     pub(super) fn new(
-        plan: Plan,
+        query: Box<Query>,
         action: Action,
         tag: Option<Tag>,
         deadline: Instant,
         answer: OnOutcome,
     ) -> Self {
-        Self { plan, action, tag, asking: false, deadline, answer: Some(answer) }
+        Self { query, action, tag, asking: false, deadline, answer: Some(answer) }
     }
 
     /// Gives the answer, unless one was given before.
     pub(super) fn finish(mut self, result: Result<Outcome, Fault>) {
         if let Some(answer) = self.answer.take() {
-            answer(self.plan, result);
+            answer(self.query, result);
         }
     }
 
     /// Answers with `fault`, but stays in its batch, whose reply must still be read in order.
     pub(super) fn abandon(&mut self, fault: &Fault) {
         if let Some(answer) = self.answer.take() {
-            answer(self.plan.clone(), Err(fault.clone()));
+            answer(self.query.clone(), Err(fault.clone()));
         }
     }
 
@@ -52,8 +53,8 @@ impl Call {
         self.tag.unwrap_or(Tag::HOME).index()
     }
 
-    pub(super) fn into_parts(self) -> Option<(Plan, Instant, OnOutcome)> {
-        Some((self.plan, self.deadline, self.answer?))
+    pub(super) fn into_parts(self) -> Option<(Box<Query>, Instant, OnOutcome)> {
+        Some((self.query, self.deadline, self.answer?))
     }
 
     pub(super) fn is_awaited(&self) -> bool {

@@ -1,7 +1,8 @@
 //! The names of Redis keys: `wl1:<name>:{<tag>}:<subject>:<counter id, "record" or "risk">`.
 //!
 //! A counter's id is eight digits of base64. Most keys are the counters of IPv4 addresses, and those
-//! have no colons, and the address in base64 too: so they fit Redis's 32-byte allocation.
+//! have no colons, and the address in base64 too: so they fit Redis's 32-byte allocation. A
+//! receipt's name is its counter's, a full stop, and its own id.
 //!
 //! The `1` is the version of the names and of the values. The tag spreads subjects over a cluster
 //! and keeps all of one subject's state in one slot. It comes first, and nothing before it can hold
@@ -64,6 +65,8 @@ impl Tag {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Part {
     Counter(u64),
+    /// The receipt of a hold or an account, after its counter's id and its own.
+    Receipt(u64, u64),
     Record,
     Profile,
 }
@@ -78,30 +81,8 @@ impl Keys {
         Self { prefix: format!("wl1:{name}:") }
     }
 
-    pub(super) fn write(&self, key: &mut Vec<u8>, subject: &Subject, part: Part) {
-        self.write_tag(key, Tag::of(subject));
-        if let (Part::Counter(id), Some(Ok(address))) =
-            (part, subject.as_str().strip_prefix("ip:").map(str::parse::<Ipv4Addr>))
-        {
-            key.pop();
-            put_base64(key, &address.octets());
-            return put_base64(key, &id.to_be_bytes()[2..]);
-        }
-        key.extend_from_slice(subject.as_str().as_bytes());
-        match part {
-            Part::Counter(id) => {
-                key.push(b':');
-                put_base64(key, &id.to_be_bytes()[2..]);
-            }
-            Part::Record => key.extend_from_slice(b":record"),
-            Part::Profile => key.extend_from_slice(b":risk"),
-        }
-    }
-
     pub(super) fn of(&self, subject: &Subject, part: Part) -> Vec<u8> {
-        let mut key = Vec::new();
-        self.write(&mut key, subject, part);
-        key
+        KeyWriter::new(self).write(subject, part).to_vec()
     }
 
     /// A key that belongs to no subject, such as `manual` or `secret`.
@@ -133,9 +114,59 @@ impl Keys {
     }
 }
 
+/// Writes one key after another. A plan's keys are mostly one subject's, and so have the same start.
+pub(super) struct KeyWriter<'a> {
+    keys: &'a Keys,
+    /// The last subject, with its tag and any IPv4 address.
+    last: Option<(&'a Subject, Tag, Option<Ipv4Addr>)>,
+    key: Vec<u8>,
+}
+
+impl<'a> KeyWriter<'a> {
+    pub(super) fn new(keys: &'a Keys) -> Self {
+        Self { keys, last: None, key: Vec::new() }
+    }
+
+    pub(super) fn write(&mut self, subject: &'a Subject, part: Part) -> &[u8] {
+        let (_, tag, address) = match self.last {
+            Some(last) if last.0 == subject => last,
+            _ => *self.last.insert((subject, Tag::of(subject), ipv4_of(subject))),
+        };
+        let key = &mut self.key;
+        key.clear();
+        self.keys.write_tag(key, tag);
+        if let (Part::Counter(id), Some(address)) = (part, address) {
+            key.pop();
+            put_base64(key, &address.octets());
+            put_base64(key, &id.to_be_bytes()[2..]);
+            return key;
+        }
+        key.extend_from_slice(subject.as_str().as_bytes());
+        match part {
+            Part::Counter(id) => {
+                key.push(b':');
+                put_base64(key, &id.to_be_bytes()[2..]);
+            }
+            Part::Receipt(counter, id) => {
+                key.push(b':');
+                put_base64(key, &counter.to_be_bytes()[2..]);
+                key.push(b'.');
+                put_base64(key, &id.to_be_bytes());
+            }
+            Part::Record => key.extend_from_slice(b":record"),
+            Part::Profile => key.extend_from_slice(b":risk"),
+        }
+        key
+    }
+}
+
+fn ipv4_of(subject: &Subject) -> Option<Ipv4Addr> {
+    subject.as_str().strip_prefix("ip:")?.parse().ok()
+}
+
 fn put_base64(key: &mut Vec<u8>, bytes: &[u8]) {
-    let mut digits = [0; 8];
-    let length = BASE64_URL_SAFE_NO_PAD.encode_slice(bytes, &mut digits).expect("six bytes fit");
+    let mut digits = [0; 11];
+    let length = BASE64_URL_SAFE_NO_PAD.encode_slice(bytes, &mut digits).expect("eight bytes fit");
     key.extend_from_slice(&digits[..length]);
 }
 

@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 use tokio::time::Instant;
-use weirlock_core::{BanCheck, Charge, Outcome, Plan, Subject, SubjectKind, Usage};
+use weirlock_core::{BanCheck, Charge, Outcome, Plan, Step, Subject, SubjectKind, Terms, Usage};
 
 use super::call::{Call, OnOutcome};
 use super::keys::Tag;
 use super::script::Action;
 use crate::fault::Fault;
+use crate::store::Query;
 
 /// The tag of all the plan's subjects, if they have just one.
 pub(super) fn only_tag(plan: &Plan) -> Option<Tag> {
@@ -61,31 +62,40 @@ fn split(plan: &Plan) -> Vec<(Tag, Plan)> {
 
 pub(super) async fn decide(
     send: impl Fn(Call),
-    mut plan: Plan,
+    mut query: Box<Query>,
     (deadline, timeout): (Instant, Duration),
     answer: OnOutcome,
 ) {
+    let plan = &mut query.plan;
     let mut done = Vec::new();
-    let mut result = run(&send, &plan, deadline, &mut done).await.map(|()| join(&plan, &done));
+    let mut result = run(&send, plan, deadline, &mut done).await.map(|()| join(plan, &done));
     if let Ok(whole) = &result {
         plan.tighten(&whole.risk);
+        for charge in &mut plan.charges {
+            let mut made = done.iter().flat_map(|decided| &decided.part.charges);
+            // A tracked charge's part has learnt what was due, and any balance.
+            if let Some(made) = made.find(|made| made.tracking.is_some() && made.is_same_as(charge))
+            {
+                charge.cost = made.cost;
+                charge.tracking.clone_from(&made.tracking);
+                if made.billing().is_some() {
+                    charge.capacity = made.capacity;
+                }
+            }
+        }
     }
 
     // Tidying up gets a deadline of its own, and nobody waits for it.
     let later = Instant::now() + timeout;
-    let tidy =
-        |tag, part| send(Call::new(part, Action::Decide, Some(tag), later, Box::new(|_, _| {})));
+    let tidy = |tag, part| send(call(tag, part, Action::Decide, later, Box::new(|_, _| {})));
     for decided in done.iter().filter(|decided| decided.action == Action::Decide) {
         let stands = |made: &Charge| {
-            let is_due = |whole| plan.due(whole).any(|(due, _)| due.is_same_as(made));
+            let is_due = |whole| plan.admitted(whole).any(|(due, _)| due.is_same_as(made));
             result.as_ref().is_ok_and(is_due)
         };
-        let undone = decided.part.due(&decided.outcome).filter(|(charge, _)| !stands(charge));
-        let refunds: Plan = undone
-            .map(|(charge, usage)| {
-                charge.settlement(decided.part.moment(charge, usage, &decided.outcome), 0)
-            })
-            .collect();
+        let undone = decided.part.admitted(&decided.outcome).filter(|(charge, _)| !stands(charge));
+        let refunds: Plan =
+            undone.filter_map(|(charge, usage)| decided.undo(charge, usage)).collect();
         if !refunds.is_empty() {
             tidy(decided.tag, refunds);
         }
@@ -104,7 +114,7 @@ pub(super) async fn decide(
             (whole.ban, whole.ban_is_new) = (judged.ban, judged.ban_is_new);
         }
     }
-    answer(plan, result);
+    answer(query, result);
 }
 
 struct DecidedPart {
@@ -112,6 +122,21 @@ struct DecidedPart {
     part: Plan,
     action: Action,
     outcome: Outcome,
+}
+
+impl DecidedPart {
+    /// What takes back one of its charges. A payment stays, because it is sent again.
+    fn undo(&self, charge: &Charge, usage: Usage) -> Option<Charge> {
+        match charge.step() {
+            Some(Step::Hold) if charge.terms != Terms::Regardless => {
+                Some(charge.next_step(Step::Pay, 0))
+            }
+            None if charge.taken(usage, self.outcome.now) > 0 => {
+                Some(charge.refund(self.part.moment(charge, usage, &self.outcome)))
+            }
+            _ => None,
+        }
+    }
 }
 
 /// After a refusal the other parts are only looked at: their wait may be the longer one.
@@ -145,10 +170,15 @@ async fn ask(
     deadline: Instant,
 ) -> Result<(Plan, Outcome), Fault> {
     let (sender, receiver) = oneshot::channel();
-    let answer =
-        move |part, result: Result<_, _>| drop(sender.send(result.map(|outcome| (part, outcome))));
-    send(Call::new(part, action, Some(tag), deadline, Box::new(answer)));
+    let answer = move |part: Box<Query>, result: Result<_, _>| {
+        drop(sender.send(result.map(|outcome| (part.plan, outcome))));
+    };
+    send(call(tag, part, action, deadline, Box::new(answer)));
     receiver.await.unwrap_or_else(|_| Err(Fault::stopped()))
+}
+
+fn call(tag: Tag, part: Plan, action: Action, deadline: Instant, answer: OnOutcome) -> Call {
+    Call::new(Query::new(part, Default::default()), action, Some(tag), deadline, answer)
 }
 
 /// The parts' outcomes as one, on the clock of the first.

@@ -1,6 +1,7 @@
 //! One round trip to a server, for a batch of calls. A call that may have run is never sent again.
 
-use std::cell::Cell;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use super::call::Call;
 use super::connector::Connector;
 use super::discovery::beside;
 use super::reply::ScriptReply;
-use super::script::Batch;
+use super::script::{Batch, Variant};
 use crate::fault::Fault;
 use crate::host::Host;
 
@@ -34,7 +35,7 @@ pub(super) struct Trip<R> {
     pub(super) connection: MultiplexedConnection,
     pub(super) endpoint: Rc<Endpoint>,
     /// The script's variants whose source this connection has sent.
-    pub(super) sent_variants: Rc<Cell<u128>>,
+    pub(super) sent_variants: Rc<RefCell<BTreeSet<Variant>>>,
     pub(super) router: Rc<R>,
 }
 
@@ -158,7 +159,7 @@ pub(super) async fn within<F: Future>(
 fn encode(
     calls: &[Call],
     with_source: bool,
-    sent_variants: &Cell<u128>,
+    sent_variants: &RefCell<BTreeSet<Variant>>,
     router: &impl Routing,
 ) -> (Pipeline, Vec<(usize, Vec<bool>)>) {
     let mut pipeline = Pipeline::new();
@@ -168,13 +169,10 @@ fn encode(
             pipeline.cmd("ASKING");
         }
         let mut batch = Batch::for_server(router.connector());
-        calls.iter().for_each(|call| batch.add(&call.plan, call.action));
-        let known = sent_variants.get();
-        let bit = batch.variant.bit();
-        sent_variants.set(known | bit);
+        calls.iter().for_each(|call| batch.add(&call.query.plan, call.action));
+        let is_new = sent_variants.borrow_mut().insert(batch.variant);
         let clock = router.host().clock.supplied();
-        let command =
-            batch.command(&router.connector().keys, clock, with_source || known & bit == 0);
+        let command = batch.command(&router.connector().keys, clock, with_source || is_new);
         scripts.push((pipeline.len(), batch.is_repeated));
         pipeline.add_command(command);
     }
@@ -185,7 +183,7 @@ fn answer(calls: impl Iterator<Item = (Call, bool)>, value: &Value) {
     let mut reply = ScriptReply::new(value);
     for (mut call, is_repeated) in calls {
         let reply = reply.as_mut().map_err(|fault| fault.clone());
-        let outcome = reply.and_then(|reply| reply.outcome(&mut call.plan, is_repeated));
+        let outcome = reply.and_then(|reply| reply.outcome(&mut call.query.plan, is_repeated));
         call.finish(outcome);
     }
 }

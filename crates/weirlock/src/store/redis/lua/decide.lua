@@ -4,7 +4,7 @@
 local shapes = cjson.decode(ARGV[2])
 for _, shape in ipairs(shapes) do
   for _, c in ipairs(shape.charges) do
-    c.algorithm, c.whole, c.earns_strikes = algorithms[c.algorithm], c.capacity, c.strikes
+    c.algorithm, c.whole, c.earns_strikes, c.asked = algorithms[c.algorithm], c.capacity, c.strikes, c.cost
   end
 end
 
@@ -63,20 +63,39 @@ local function decide(shape, times, fingerprint)
   end
 
   -- `last_turn` is when the request goes on, if it waits in line.
-  local obstacle, shadows_fit, last_turn = nil, true, now
+  local obstacle, is_held_up, shadows_fit, last_turn = nil, false, true, now
   for index = 1, #charges do
     local c = charges[index]
-    if c.tightens then
+    if c.tightens and (excess >= 0 or c.capacity ~= c.whole) then
       tighten(c, excess)
+    end
+    local cost, takes, held, is_paused = c.asked, c.takes, 0, false
+    if c.sees_holds then
+      cost, held, is_paused = read_tracking(c, next_key, reply)
+      c.cost = cost + held
+      takes = takes and cost
+      replied = #reply
     end
     local load, found = read(c)
     replied = replied + 1
     reply[replied] = found
+    -- Only a charge with a balance has an `overage`, even of zero.
+    if c.overage then
+      replied = replied + 1
+      reply[replied] = read_balance(c, load, next_key)
+    end
 
-    local cost, room = c.cost, c.capacity - load
+    local room = c.capacity - load
     c.due, c.turn = cost, now
-    if c.takes then
-      c.due = min(c.takes, max(room, 0))
+    if takes then
+      c.due = min(takes, max(room, 0))
+    elseif held > 0 or is_paused then
+      local fits = cost == 0 or not is_paused and cost + held <= room
+      if not fits and c.is_shadow then
+        shadows_fit = false
+      elseif not fits then
+        is_held_up = true
+      end
     elseif cost * times <= room or cost == 0 then
       -- It fits.
     elseif cost <= room then
@@ -98,18 +117,34 @@ local function decide(shape, times, fingerprint)
   if ban_check then
     local key, value = next_key()
     local of_address = ban_check.has_address and select(2, next_key())
-    local ban, is_new = judge(ban_check, key, value, of_address, not is_stopped and obstacle)
-    is_stopped, replied = is_stopped or ban, replied + 1
-    reply[replied] = ban and { ban, is_new and 1 or 0 } or 0
+    replied = replied + 1
+    reply[replied] = ''
+    -- Most clients have no record, and earn none.
+    if value ~= '' or of_address or obstacle or ban_check.unreported then
+      local ban, is_new = judge(ban_check, key, value, of_address, not (is_stopped or is_held_up) and obstacle)
+      is_stopped, reply[replied] = is_stopped or ban, ban and ban .. (is_new and '1' or '0') or ''
+    end
   end
 
-  if not (obstacle or is_stopped or shape.only_looks) then
+  if shape.recalls then
+    replied = replied + 1
+    reply[replied] = select(2, next_key())
+  end
+
+  if not (obstacle or is_held_up or is_stopped or shape.only_looks) then
     for index = 1, #charges do
       local c = charges[index]
+      if c.step and (shadows_fit or not c.is_shadow) then
+        keep_tracking(c)
+        c.due = c.step == 'pay' and c.due or 0
+      end
       if c.due > 0 and (shadows_fit or not c.is_shadow) then
         local follows_others = c.algorithm.slides and not c.takes and c.time > 0
         c.algorithm.charge(c, c.due * times, follows_others and max(c.turn, last_turn) or c.turn)
         keep(c)
+        if c.overage then
+          pay_from_balance(c, c.due)
+        end
         if c.former_key then
           changed[c.former_key] = ''
         end
@@ -138,4 +173,4 @@ end
 if algorithms['sliding-log'] then
   algorithms['sliding-log'].write_all()
 end
-return reply
+return cmsgpack.pack(reply)
