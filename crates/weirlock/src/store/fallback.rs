@@ -1,25 +1,21 @@
 //! The fallback, which decides requests while the store fails.
 
-use std::sync::{Arc, OnceLock, Weak};
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
 
 use weirlock_core::abuse::ban::Record;
 use weirlock_core::time::{MINUTE, Millis};
-use weirlock_core::{Charge, OnStoreError, Plan, Terms, Usage, Verdict};
+use weirlock_core::{Charge, OnStoreError, Outcome, Plan, Step, Terms, Usage, Verdict};
 use weirlock_table::Table;
 
-use super::outage::{self, Debts};
-use super::{Answer, Callback, ChargedIn, Found, Purpose, Query, Store};
+use super::{Answer, Callback, ChargedIn, Found, Purpose, Query, Store, outage};
 use crate::fault::{Cause, Fault};
 use crate::host::Host;
 use crate::host::location;
-use crate::runtime::per_process::PerProcess;
-use crate::runtime::supervisor::{self, Task};
 use crate::telemetry::events::EventKind;
 
 /// Wraps a store. A decision then fails only if `on_store_error` is `deny`.
 pub(super) struct Fallback<S> {
-    inner: Arc<S>,
+    inner: S,
     tables: Arc<Tables>,
 }
 
@@ -27,33 +23,12 @@ struct Tables {
     host: Arc<Host>,
     /// Stands in for the host's table while a lock in that is stuck.
     last_resort: OnceLock<Option<Table>>,
-    /// The store, unless that is the host's table.
-    remote: Option<Weak<dyn Store>>,
-    debts: PerProcess<Arc<Debts>>,
-    paying: PerProcess<Task>,
 }
 
-impl<S: Store + 'static> Fallback<S> {
-    /// Falls back on the host's table.
-    #[cfg(feature = "redis")]
-    pub(super) fn on_host(inner: S, host: &Arc<Host>) -> Self {
-        Self::new(inner, host, true)
-    }
-
-    /// Falls back on a table in this process, for when the host's table is the store.
-    pub(super) fn in_process(inner: S, host: &Arc<Host>) -> Self {
-        Self::new(inner, host, false)
-    }
-
-    fn new(inner: S, host: &Arc<Host>, uses_hosts: bool) -> Self {
-        let inner = Arc::new(inner);
-        let tables = Tables {
-            host: Arc::clone(host),
-            last_resort: OnceLock::new(),
-            remote: uses_hosts.then(|| Arc::downgrade(&inner) as _),
-            debts: PerProcess::new(),
-            paying: PerProcess::new(),
-        };
+impl<S> Fallback<S> {
+    /// Falls back on the host's table or, if that is the store, on a table in this process.
+    pub(super) fn new(inner: S, host: &Arc<Host>) -> Self {
+        let tables = Tables { host: Arc::clone(host), last_resort: OnceLock::new() };
         Self { inner, tables: Arc::new(tables) }
     }
 }
@@ -68,34 +43,29 @@ impl<S: Store> Store for Fallback<S> {
     }
 
     fn decide_now(&self, query: &mut Query, now: Millis) -> Option<Answer> {
-        if query.purpose == Purpose::Settle(ChargedIn::Fallback) {
-            return Some(
-                self.tables.decide(&mut query.plan).inspect(|f| self.tables.owe(query, f)),
-            );
+        if query.purpose == Purpose::Only(ChargedIn::Fallback) {
+            let answer = self.tables.decide(&mut query.plan);
+            return Some(answer.inspect(|found| self.tables.owe(&query.plan, found)));
         }
         let answer = self.inner.decide_now(query, now)?;
         Some(answer.or_else(|fault| self.tables.stand_in(query, fault)))
     }
 
-    fn submit(&self, batch: Vec<(Query, Callback)>) {
-        // Send a count's debt first, or the count's first decision after an outage would miss that
-        // usage.
-        let charges = batch.iter().flat_map(|(query, _)| &query.plan.charges);
-        let counts = charges.map(|charge| (charge.subject, charge.counter.id));
-        let debts = self.tables.debts();
-        let mut queries =
-            if debts.any() { debts.pay(counts, self.tables.host.clock.now()) } else { Vec::new() };
-        let guard = |(query, callback): (Query, Callback)| -> (Query, Callback) {
+    fn submit(&self, batch: Vec<(Box<Query>, Callback)>) {
+        let guard = |(query, callback): (Box<Query>, Callback)| -> (Box<Query>, Callback) {
             let tables = Arc::clone(&self.tables);
-            let guarded = move |mut query: Query, answer: Answer| {
+            let guarded = move |mut query: Box<Query>, answer: Answer| {
                 let answer = answer.inspect(|found| tables.keep(&query.plan, found));
                 let answer = answer.or_else(|fault| tables.stand_in(&mut query, fault));
                 callback(query, answer);
             };
             (query, Box::new(guarded))
         };
-        queries.extend(batch.into_iter().map(guard));
-        self.inner.submit(queries);
+        self.inner.submit(batch.into_iter().map(guard).collect());
+    }
+
+    fn finish(&self) {
+        self.inner.finish();
     }
 
     fn admit(&self, charge: &Charge, now: &dyn Fn() -> Option<Millis>) -> Option<(Usage, Millis)> {
@@ -104,59 +74,59 @@ impl<S: Store> Store for Fallback<S> {
 }
 
 impl Tables {
-    fn debts(&self) -> Arc<Debts> {
-        self.debts.with(Arc::default, Arc::clone)
-    }
-
-    /// Copies bans and the usage of long limits to the host's table, so that they hold through an
+    /// Copies bans, pauses and the usage of long limits to the host's table, so that they hold through an
     /// outage. If a copy fails, the data is missing only during an outage.
     fn keep(&self, plan: &Plan, Found { outcome, .. }: &Found) {
         if let (Some(ban), Some(check)) = (outcome.ban, plan.ban_check) {
             let record = Record { ban, ..Record::default() };
             let _ = self.host.table.set_record(check.client, record, outcome.now);
         }
-        if self.remote.is_some() {
-            outage::note_usage(&self.host, plan, outcome);
+        if !self.host.has_remote_store() {
+            return;
+        }
+        outage::note_usage(&self.host, plan, outcome);
+        outage::note_balances(&self.host, plan, outcome);
+        // A hold that ends may have been taken or renewed in the fallback.
+        if plan.charges.iter().any(ends_a_hold) {
+            let _ = self.host.table.decide(&mut releases(plan), self.host.clock.now());
+        }
+        if plan.charges.iter().any(|charge| charge.tracking.is_some()) {
+            let _ = self.host.table.decide(&mut pauses(plan, outcome), self.host.clock.now());
         }
     }
 
-    /// Records what the fallback has charged as a debt, to be charged to Redis later.
-    fn owe(&self, query: &Query, found: &Found) {
-        let Some(store) = &self.remote else { return };
-        let debts = self.debts();
-        if !debts.add(query, &found.outcome) {
-            let full = "too many counts have changed in this outage, so Redis will miss some usage";
-            self.host.events.warn_once(full.into());
-        }
-        if debts.any() {
-            self.paying.with(|| start_paying(&self.host, &debts, store), |_| {});
+    fn owe(&self, plan: &Plan, found: &Found) {
+        if self.host.has_remote_store() {
+            outage::owe(&self.host, plan, &found.outcome);
         }
     }
 
     #[cold]
     fn stand_in(&self, query: &mut Query, fault: Fault) -> Answer {
-        let is_owed = !fault.may_have_run;
-        let is_final =
-            |charge: &Charge| matches!(charge.terms, Terms::Regardless | Terms::Refund(_));
+        let plan = &mut query.plan;
         match query.purpose {
-            Purpose::Settle(_) => {
-                let is_kept = self.remote.is_some()
-                    && query.plan.charges.iter().all(|c| outage::is_long(c) && is_final(c));
-                if is_kept
-                    && let Ok(found) = self.decide(&mut query.plan)
-                    && is_owed
-                {
-                    self.owe(query, &found);
-                }
+            Purpose::Only(_) => Err(fault),
+            Purpose::Count => self.decide(plan),
+            Purpose::Track => {
+                let is_pause = |charge: &&Charge| matches!(charge.step(), Some(Step::Pause(_)));
+                self.host.send_later(plan.charges.iter().filter(is_pause).cloned().collect());
+                self.host.send_later(releases(plan));
+                let _ = self.decide(&mut without_running_totals(plan));
                 Err(fault)
             }
-            Purpose::Count => self.decide(&mut query.plan),
-            Purpose::Decide => {
-                let answer = self.decide_on_request(&mut query.plan, fault);
-                if is_owed && let Ok(found) = &answer {
-                    self.owe(query, found);
+            // Nobody knows whether the store has the plain charges, so they aren't owed. It may have
+            // the holds, which must end if the request doesn't go on.
+            Purpose::Decide if fault.may_have_run => {
+                let holds = plan.charges.iter().filter(|c| c.step() == Some(Step::Hold));
+                let releases = holds.map(|hold| hold.next_step(Step::Pay, 0)).collect();
+                let answer = self.decide_on_request(plan, fault);
+                if !answer.as_ref().is_ok_and(|found| plan.admitted(&found.outcome).count() > 0) {
+                    self.host.send_later(releases);
                 }
                 answer
+            }
+            Purpose::Decide => {
+                self.decide_on_request(plan, fault).inspect(|found| self.owe(plan, found))
             }
         }
     }
@@ -168,6 +138,14 @@ impl Tables {
         if plan.charges.iter().any(denies) {
             metrics.rules(plan, |rule| rule.iter().any(denies).then_some(Verdict::Unavailable));
             return Err(fault);
+        }
+        // A meter's usage is recorded even if nothing is refused.
+        for charge in &mut plan.charges {
+            if charge.tracking.is_some() && charge.on_store_error != OnStoreError::Local {
+                charge.on_store_error = OnStoreError::Local;
+                charge.terms = Terms::Regardless;
+                charge.capacity = charge.counter.limit.deepest_debt();
+            }
         }
         let passes = |charge: &Charge| charge.on_store_error != OnStoreError::Local;
         metrics.rules(plan, |rule| rule.iter().all(passes).then_some(Verdict::Allow));
@@ -181,10 +159,11 @@ impl Tables {
     fn decide(&self, plan: &mut Plan) -> Answer {
         let host = &self.host;
         let now = self.host.clock.now();
-        let on_host = self.remote.as_ref().and_then(|_| {
+        let mut on_host = None;
+        if host.has_remote_store() {
             outage::resume(host, plan);
-            host.table.decide(plan, now).ok()
-        });
+            on_host = host.table.decide(plan, now).ok();
+        }
         host.report_evictions(now);
         let outcome = on_host.or_else(|| {
             let table = self.last_resort.get_or_init(|| location::in_memory(&host.storage).ok());
@@ -210,18 +189,36 @@ impl Tables {
     }
 }
 
-/// Pays debts whenever the store is up, also if no request comes.
-fn start_paying(host: &Arc<Host>, debts: &Arc<Debts>, store: &Weak<dyn Store>) -> Task {
-    const AT_ONCE: usize = 2000;
-    let debts = Arc::clone(debts);
-    let store = Weak::clone(store);
-    supervisor::repeat("debts", host, move |host| {
-        if debts.any()
-            && host.health.is_healthy()
-            && let Some(store) = store.upgrade()
-        {
-            store.submit(debts.pay(debts.counts(AT_ONCE).into_iter(), host.clock.now()));
+fn ends_a_hold(charge: &Charge) -> bool {
+    charge.tracking.as_ref().is_some_and(|each| each.step == Step::Pay && each.hold_id != 0)
+}
+
+/// The plan that ends the same holds, and pays nothing.
+fn releases(plan: &Plan) -> Plan {
+    let ending = plan.charges.iter().filter(|charge| ends_a_hold(charge));
+    ending.map(|charge| charge.next_step(Step::Pay, 0)).collect()
+}
+
+/// The plan that begins the pauses which `plan` has found or begun.
+fn pauses(plan: &Plan, outcome: &Outcome) -> Plan {
+    let mut pauses = Plan::default();
+    for (charge, usage) in plan.with(outcome) {
+        let mut left = usage.paused_until.saturating_sub(outcome.now);
+        if let Some(Step::Pause(length)) = charge.step() {
+            left = left.max(length);
         }
-        Duration::from_millis(100)
-    })
+        if left > 0 {
+            pauses.charges.push(charge.next_step(Step::Pause(left), 0));
+        }
+    }
+    pauses
+}
+
+/// The fallback is told of each payment just once, so it adds only that payment's own cost.
+fn without_running_totals(plan: &Plan) -> Plan {
+    let mut plan = plan.clone();
+    for tracking in plan.charges.iter_mut().filter_map(|charge| charge.tracking.as_mut()) {
+        tracking.account.take_if(|account| !account.is_once);
+    }
+    plan
 }

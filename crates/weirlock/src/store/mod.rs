@@ -18,9 +18,10 @@ mod table;
 use weirlock_core::time::Millis;
 use weirlock_core::{Charge, Outcome, Plan, Usage};
 
-#[cfg(test)]
-pub(crate) use self::schemes::open_unwrapped;
 pub(crate) use self::schemes::{check, control_source, open};
+#[cfg(test)]
+pub(crate) use self::schemes::{open_unwrapped, with_fallback};
+pub(crate) use self::table::TableControl;
 use crate::fault::Fault;
 
 pub(crate) trait Store: Send + Sync {
@@ -37,7 +38,11 @@ pub(crate) trait Store: Send + Sync {
     fn decide_now(&self, query: &mut Query, now: Millis) -> Option<Answer>;
 
     /// Submits the queries. Each callback is called within the deadline, on any thread.
-    fn submit(&self, batch: Vec<(Query, Callback)>);
+    fn submit(&self, batch: Vec<(Box<Query>, Callback)>);
+
+    /// For a process that is about to end: gives back what the store has taken ahead of requests.
+    /// It may block, but only for about a deadline.
+    fn finish(&self) {}
 
     /// The fast path: makes a single charge if it fits, and the store has such a path. `now`
     /// cancels the charge by returning `None`. Returns the new usage, and the time.
@@ -46,10 +51,16 @@ pub(crate) trait Store: Send + Sync {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Query {
     pub(crate) plan: Plan,
     pub(crate) purpose: Purpose,
+}
+
+impl Query {
+    pub(crate) fn new(plan: Plan, purpose: Purpose) -> Box<Self> {
+        Box::new(Self { plan, purpose })
+    }
 }
 
 /// Why a store is asked. The purpose determines what happens if the store fails.
@@ -60,8 +71,17 @@ pub(crate) enum Purpose {
     Decide,
     /// To count something else, such as a failed login: the fallback stands in.
     Count,
-    /// To settle a charge, which can be done only where it was made.
-    Settle(ChargedIn),
+    /// To renew, pay or pause holds: the fallback does the same, but the answer stays a fault.
+    Track,
+    /// For anything that only this one can do, such as to refund a charge that it has made.
+    Only(ChargedIn),
+}
+
+impl Purpose {
+    /// Whether someone acts on the usage that the store finds.
+    pub(crate) fn reads_usage(self) -> bool {
+        matches!(self, Self::Decide | Self::Count)
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -88,5 +108,6 @@ impl From<Outcome> for Found {
 
 pub(crate) type Answer = Result<Found, Fault>;
 
-/// Takes the answer, and gets the query back with it.
-pub(crate) type Callback = Box<dyn FnOnce(Query, Answer) + Send>;
+/// Takes the answer, and gets the query back with it. The query is boxed because it is large, and
+/// passes through every wrapper twice.
+pub(crate) type Callback = Box<dyn FnOnce(Box<Query>, Answer) + Send>;

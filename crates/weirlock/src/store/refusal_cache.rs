@@ -20,6 +20,7 @@ use crate::host::Host;
 use crate::runtime::per_process::PerProcess;
 
 const CAPACITY: usize = 16_384;
+const MAX_PLANS_UNDER_A_BAN: u64 = 8;
 
 pub(super) struct RefusalCache<S> {
     inner: S,
@@ -55,10 +56,10 @@ impl<S: Store> Store for RefusalCache<S> {
         Some(Ok(Found { age, ..outcome.into() }))
     }
 
-    fn submit(&self, batch: Vec<(Query, Callback)>) {
-        let observe = |(query, callback): (Query, Callback)| -> (Query, Callback) {
+    fn submit(&self, batch: Vec<(Box<Query>, Callback)>) {
+        let observe = |(query, callback): (Box<Query>, Callback)| -> (Box<Query>, Callback) {
             let refusals = self.with(Arc::clone);
-            let observed = move |query: Query, answer: Answer| {
+            let observed = move |query: Box<Query>, answer: Answer| {
                 if let (Purpose::Decide, Ok(found)) = (query.purpose, &answer) {
                     refusals.learn(&query.plan, &found.outcome);
                 }
@@ -67,6 +68,10 @@ impl<S: Store> Store for RefusalCache<S> {
             (query, Box::new(observed))
         };
         self.inner.submit(batch.into_iter().map(observe).collect());
+    }
+
+    fn finish(&self) {
+        self.inner.finish();
     }
 }
 
@@ -86,6 +91,13 @@ struct CachedRefusal {
     /// How often it has been repeated, and its age the last time.
     repeats: AtomicU64,
     last_age: AtomicU64,
+}
+
+impl CachedRefusal {
+    /// `None` if it has expired.
+    fn age(&self, now: Millis) -> Option<Millis> {
+        now.checked_sub(self.learnt_at).filter(|&age| age < self.lasts)
+    }
 }
 
 impl Refusals {
@@ -118,7 +130,14 @@ impl Refusals {
             repeats: Default::default(),
             last_age: Default::default(),
         };
-        self.cache.insert(key, Arc::new(cached));
+        let is_a_ban = cached.outcome.ban.is_some();
+        let cached = Arc::new(cached);
+        if is_a_ban {
+            self.cache.insert(self.key(plan), Arc::clone(&cached));
+        }
+        if !(is_a_ban && self.cache.get(&key).is_some_and(|known| known.age(now).is_some())) {
+            self.cache.insert(key, cached);
+        }
         self.latest.store(now, Relaxed);
     }
 
@@ -129,20 +148,17 @@ impl Refusals {
         if now.abs_diff(self.latest.load(Relaxed)) > MINUTE {
             return None;
         }
-        let age = |cached: &CachedRefusal| {
-            now.checked_sub(cached.learnt_at).filter(|&age| age < cached.lasts)
-        };
+        let key = self.key(plan);
         if let Some(ban) = plan.ban_check.and_then(|w| self.cache.get(&self.ban_key(w.client)))
-            && let Some(age) = age(&ban)
+            && let Some(age) = ban.age(now)
         {
-            return Some((ban.outcome.clone(), age));
+            return self.recall_ban(key, &ban, age, now);
         }
         if plan.scoring.as_ref().is_some_and(Scoring::is_weighty) {
             return None;
         }
-        let key = self.key(plan);
         let cached = self.cache.get(&key)?;
-        if let Some(age) = age(&cached) {
+        if let Some(age) = cached.age(now) {
             cached.repeats.fetch_add(1, Relaxed);
             cached.last_age.store(age, Relaxed);
             return Some((cached.outcome.clone(), age));
@@ -158,6 +174,26 @@ impl Refusals {
         None
     }
 
+    /// A banned client is also told how long its plan's limits will refuse it. So its first few plans
+    /// each reach the store, and any others get the ban alone.
+    fn recall_ban(
+        &self,
+        plan_key: u64,
+        ban: &CachedRefusal,
+        age: Millis,
+        now: Millis,
+    ) -> Option<(Outcome, Millis)> {
+        if let Some(own) = self.cache.get(&plan_key)
+            && own.outcome.ban.is_some()
+            && let Some(age) = own.age(now)
+        {
+            return Some((own.outcome.clone(), age));
+        } else if ban.repeats.fetch_add(1, Relaxed) < MAX_PLANS_UNDER_A_BAN {
+            return None;
+        }
+        Some((Outcome { usages: Default::default(), ..ban.outcome.clone() }, age))
+    }
+
     /// Cache keys change whenever the manual entries do, because the change may have been an unban.
     fn ban_key(&self, client: Subject) -> u64 {
         self.hasher.hash_one((client, self.host.entries.version()))
@@ -169,10 +205,14 @@ impl Refusals {
         for charge in &plan.charges {
             let counter = &charge.counter;
             let numbers = [counter.id, counter.limit.amount, counter.limit.capacity, charge.cost];
+            charge.is_overdraft().hash(&mut hasher);
             (charge.subject, numbers, charge.shadow, charge.terms).hash(&mut hasher);
         }
         plan.ban_check.map(|ban_check| ban_check.client).hash(&mut hasher);
-        plan.scoring.as_ref().map(|s| (s.client, s.mark, s.challenge_at)).hash(&mut hasher);
+        plan.scoring
+            .as_ref()
+            .map(|s| (s.client, s.mark, s.challenge_at, s.ignores_logins))
+            .hash(&mut hasher);
         hasher.finish()
     }
 }

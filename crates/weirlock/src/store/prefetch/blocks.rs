@@ -13,6 +13,7 @@ use crate::runtime::clock::system_time;
 use crate::runtime::locked;
 use crate::runtime::per_process::PerProcess;
 use crate::runtime::supervisor::{self, Task};
+use crate::runtime::under_way::UnderWay;
 use crate::store::{Answer, Callback, ChargedIn, Purpose, Query, Store, outage};
 
 const TICK: Millis = 100;
@@ -26,6 +27,8 @@ pub(super) struct Blocks<S> {
     /// survives the exit of any one of them.
     in_use: PerProcess<Arc<Mutex<InUse>>>,
     upkeep_thread: PerProcess<Task>,
+    /// The top-ups and refunds that are under way.
+    calls: PerProcess<Arc<UnderWay>>,
     /// Tests do the upkeep themselves.
     pub(super) has_thread: bool,
 }
@@ -40,6 +43,7 @@ impl<S: Store + 'static> Blocks<S> {
             host: Arc::clone(host),
             in_use: PerProcess::new(),
             upkeep_thread: PerProcess::new(),
+            calls: PerProcess::new(),
             has_thread: true,
         }
     }
@@ -78,7 +82,7 @@ impl<S: Store + 'static> Blocks<S> {
     /// Changes a block, and sends any refund that this calls for.
     fn edit(&self, charge: &Charge, change: impl FnOnce(&mut Block) -> Option<Charge>) {
         if let Ok(Some(refund)) = self.host.table.edit_block(charge, self.now(), change) {
-            self.inner.submit(vec![refunding(refund)]);
+            self.submit(vec![refunding(refund)]);
         }
     }
 
@@ -102,7 +106,8 @@ impl<S: Store + 'static> Blocks<S> {
         let now = self.now();
         let in_use = self.in_use();
         let mut batch = Vec::new();
-        // Requests mustn't wait for this loop.
+        // The blocks are out of `in_use` meanwhile, because requests mustn't wait for this loop.
+        let _call = self.calls.with(Arc::default, |calls| calls.begin());
         let all: Vec<_> = locked(&in_use).drain().collect();
         let mut kept = Vec::new();
         for (key, (charge, bans)) in all {
@@ -120,8 +125,35 @@ impl<S: Store + 'static> Blocks<S> {
         kept.into_iter().for_each(|(key, entry)| _ = in_use.entry(key).or_insert(entry));
         drop(in_use);
         if !batch.is_empty() {
-            self.inner.submit(batch);
+            self.submit(batch);
         }
+    }
+
+    /// Gives back this process's blocks, and waits for the store. A worker that goes on gets new ones.
+    pub(super) fn give_back_all(&self) {
+        let calls = self.calls.with(Arc::default, Arc::clone);
+        let patience = 2 * Duration::from_millis(self.host.storage.timeout);
+        calls.wait(patience);
+        // A top-up that is still under way would fill its block again.
+        let all: Vec<_> = locked(&self.in_use()).drain().collect();
+        calls.wait(patience);
+        for (_, (charge, _)) in all {
+            self.edit(&charge, |block| block.give_back(&charge));
+        }
+        calls.wait(patience);
+    }
+
+    fn submit(&self, batch: Vec<(Box<Query>, Callback)>) {
+        let calls = self.calls.with(Arc::default, Arc::clone);
+        let counted = |(query, callback): (Box<Query>, Callback)| -> (Box<Query>, Callback) {
+            let call = calls.begin();
+            let counted = move |query, answer| {
+                callback(query, answer);
+                drop(call);
+            };
+            (query, Box::new(counted))
+        };
+        self.inner.submit(batch.into_iter().map(counted).collect());
     }
 
     fn look_after(
@@ -143,7 +175,7 @@ impl<S: Store + 'static> Blocks<S> {
                 self.upkeep_thread.with(|| self.start_upkeep(), |_| {});
             }
             if let Some(top_up) = top_up {
-                self.inner.submit(vec![self.topping_up(top_up, bans, now)]);
+                self.submit(vec![self.topping_up(top_up, bans, now)]);
             }
         }
     }
@@ -155,7 +187,7 @@ impl<S: Store + 'static> Blocks<S> {
         top_up: Charge,
         bans: Option<BanPolicy>,
         asked_at: Millis,
-    ) -> (Query, Callback) {
+    ) -> (Box<Query>, Callback) {
         let check = |ban_policy| BanCheck {
             client: top_up.subject,
             address: None,
@@ -164,12 +196,13 @@ impl<S: Store + 'static> Blocks<S> {
         };
         let plan = Plan { ban_check: bans.map(check), ..Plan::from_iter([top_up]) };
         let blocks = Arc::clone(self);
-        let receive = move |Query { plan, .. }: Query, answer: Answer| {
+        let receive = move |query: Box<Query>, answer: Answer| {
+            let plan = &query.plan;
             let Ok(found) = answer else { return };
             let top_up = &plan.charges[0];
-            outage::note_usage(&blocks.host, &plan, &found.outcome);
+            outage::note_usage(&blocks.host, plan, &found.outcome);
             let edit = |block: &mut Block| {
-                if !super::admits(&plan, &found.outcome) {
+                if !super::admits(plan, &found.outcome) {
                     return block.give_back(top_up);
                 }
                 block.receive(
@@ -181,7 +214,7 @@ impl<S: Store + 'static> Blocks<S> {
             };
             blocks.edit(top_up, edit);
         };
-        (Query { plan, purpose: Purpose::Count }, Box::new(receive))
+        (Query::new(plan, Purpose::Count), Box::new(receive))
     }
 
     fn in_use(&self) -> Arc<Mutex<InUse>> {
@@ -201,8 +234,7 @@ fn is_payable(plan: &Plan, charge: &Charge) -> bool {
     Block::suits(charge) && !(charge.tightens && plan.scoring.is_some())
 }
 
-fn refunding(refund: Charge) -> (Query, Callback) {
-    let query =
-        Query { plan: Plan::from_iter([refund]), purpose: Purpose::Settle(ChargedIn::Store) };
+fn refunding(refund: Charge) -> (Box<Query>, Callback) {
+    let query = Query::new(Plan::from_iter([refund]), Purpose::Only(ChargedIn::Store));
     (query, Box::new(|_, _| {}))
 }

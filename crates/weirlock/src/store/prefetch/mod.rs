@@ -35,7 +35,7 @@ impl<S: Store + 'static> Prefetch<S> {
 
     /// Removes the charges that blocks can pay from the query. The returned callback puts them back
     /// when the answer comes.
-    fn shorten(&self, mut query: Query, callback: Callback) -> (Query, Callback) {
+    fn shorten(&self, mut query: Box<Query>, callback: Callback) -> (Box<Query>, Callback) {
         if query.purpose != Purpose::Decide || !query.plan.charges.iter().any(Block::suits) {
             return (query, callback);
         }
@@ -52,7 +52,7 @@ impl<S: Store + 'static> Prefetch<S> {
                 paid.push(Paid { index, charge: plan.charges.remove(index), usage, at });
             }
         }
-        let restore = move |mut query: Query, mut answer: Answer| {
+        let restore = move |mut query: Box<Query>, mut answer: Answer| {
             let is_admitted =
                 answer.as_ref().is_ok_and(|found| admits(&query.plan, &found.outcome));
             if is_admitted {
@@ -121,8 +121,13 @@ impl<S: Store + 'static> Store for Prefetch<S> {
         Some(Ok(Outcome { now, usages, ..Outcome::default() }.into()))
     }
 
-    fn submit(&self, batch: Vec<(Query, Callback)>) {
+    fn submit(&self, batch: Vec<(Box<Query>, Callback)>) {
         let batch = batch.into_iter().map(|(query, callback)| self.shorten(query, callback));
         self.0.inner.submit(batch.collect());
+    }
+
+    fn finish(&self) {
+        self.0.give_back_all();
+        self.0.inner.finish();
     }
 }

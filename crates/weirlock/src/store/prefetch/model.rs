@@ -28,7 +28,9 @@ const WORKERS: usize = 2;
 
 /// The calls on their way to the store.
 #[derive(Clone, Default)]
-struct Network(Arc<Mutex<VecDeque<(Query, Callback)>>>);
+struct Network(Arc<Mutex<InTransit>>);
+
+type InTransit = VecDeque<(Box<Query>, Callback)>;
 
 impl Store for Network {
     fn start(&self) {}
@@ -41,7 +43,7 @@ impl Store for Network {
         None
     }
 
-    fn submit(&self, batch: Vec<(Query, Callback)>) {
+    fn submit(&self, batch: Vec<(Box<Query>, Callback)>) {
         self.0.lock().unwrap().extend(batch);
     }
 }
@@ -126,11 +128,11 @@ impl World {
 
     fn request(&self, worker: usize) {
         let admitted = Arc::clone(&self.admitted);
-        let count = move |query: Query, answer: Answer| {
+        let count = move |query: Box<Query>, answer: Answer| {
             let is_admitted = answer.is_ok_and(|found| admits(&query.plan, &found.outcome));
             admitted.fetch_add(is_admitted.into(), Relaxed);
         };
-        let mut query = Query { plan: self.plan.clone(), ..Query::default() };
+        let mut query = Query::new(self.plan.clone(), Default::default());
         match self.workers[worker].decide_now(&mut query, self.clock.now()) {
             Some(answer) => count(query, answer),
             None => self.workers[worker].submit(vec![(query, Box::new(count))]),
