@@ -1,48 +1,18 @@
-//! Calls to the store that decide no request, such as a refund. Nobody waits for them, except a
-//! process that is about to exit.
+//! Calls to the store that decide no request, such as a refund. A process that is about to exit
+//! waits for them.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use weirlock_core::{Outcome, Plan};
 
 use super::Decider;
+use crate::runtime::clock::system_time;
 use crate::runtime::exit::AtExit;
-use crate::runtime::per_process::PerProcess;
-use crate::store::{Answer, Purpose, Query};
+use crate::store::{Answer, Callback, Purpose, Query};
 
 const MAX_WAIT_AT_EXIT: Duration = Duration::from_secs(2);
-
-/// How many of this process's calls have no answer yet.
-pub(super) struct UnderWay(PerProcess<AtomicU64>);
-
-impl UnderWay {
-    pub(super) fn new() -> Self {
-        Self(PerProcess::new())
-    }
-
-    fn count(&self) -> u64 {
-        self.0.peek(|count| count.load(Acquire)).unwrap_or(0)
-    }
-}
-
-/// Counts a call as under way, and keeps the store open for it.
-struct Call(Arc<Decider>);
-
-impl Call {
-    fn begin(decider: &Arc<Decider>) -> Self {
-        decider.follow_ups.0.with(AtomicU64::default, |count| count.fetch_add(1, AcqRel));
-        Self(Arc::clone(decider))
-    }
-}
-
-impl Drop for Call {
-    fn drop(&mut self) {
-        self.0.follow_ups.0.peek(|count| count.fetch_sub(1, AcqRel));
-    }
-}
 
 impl Decider {
     /// Sends `plan`, and doesn't wait. `then` may run before this returns, or on another thread.
@@ -52,18 +22,25 @@ impl Decider {
         purpose: Purpose,
         then: impl FnOnce(Plan, Option<Outcome>) + Send + 'static,
     ) {
-        let mut query = Query { plan, purpose };
-        let then = |query: Query, answer: Answer| then(query.plan, answer.ok().map(|f| f.outcome));
-        if let Some(answer) = self.store.decide_now(&mut query, self.host.clock.now()) {
-            return then(query, answer);
+        let mut query = Query::new(plan, purpose);
+        match self.store.decide_now(&mut query, self.host.clock.now()) {
+            Some(answer) => then(query.plan, answer.ok().map(|found| found.outcome)),
+            None => self.submit(vec![(query, self.follow_up(then))]),
         }
-        let call = Call::begin(self);
-        let callback = move |query, answer| {
+    }
+
+    /// The callback of a call that counts as under way, and keeps the store open, until it has run.
+    pub(super) fn follow_up(
+        self: &Arc<Self>,
+        then: impl FnOnce(Plan, Option<Outcome>) + Send + 'static,
+    ) -> Callback {
+        let call = self.follow_ups.with(Arc::default, |calls| calls.begin());
+        let decider = Arc::clone(self);
+        Box::new(move |query: Box<Query>, answer: Answer| {
             // This may send the next call, so the count doesn't fall to zero in between.
-            then(query, answer);
-            drop(call);
-        };
-        self.store.submit(vec![(query, Box::new(callback))]);
+            then(query.plan, answer.ok().map(|found| found.outcome));
+            drop((call, decider));
+        })
     }
 
     /// Counts something, such as a failed login, and doesn't wait.
@@ -72,8 +49,10 @@ impl Decider {
         plan: Plan,
         then: impl FnOnce(Plan, Outcome) + Send + 'static,
     ) {
-        self.send(plan, Purpose::Count, |plan, outcome| {
+        let decider = Arc::clone(self);
+        self.send(plan, Purpose::Count, move |plan, outcome| {
             if let Some(outcome) = outcome {
+                decider.review_balances(&plan);
                 then(plan, outcome);
             }
         });
@@ -86,11 +65,20 @@ impl Decider {
         receiver.recv().ok()
     }
 
-    /// Waits for the calls that are under way, and then for the events that they have raised.
+    /// For a process that is about to end: pays what its open reservations have spent, and waits for
+    /// the calls that are under way, and then for the events that they have raised.
     pub(crate) fn finish(&self) {
-        let started = Instant::now();
-        while self.follow_ups.count() > 0 && started.elapsed() < MAX_WAIT_AT_EXIT {
-            std::thread::sleep(Duration::from_millis(1));
+        self.keeper.all_open().iter().for_each(|open| open.pay_what_is_known());
+        self.host.stopped_at.store(system_time(), Relaxed);
+        self.store.finish();
+        self.follow_ups.peek(|calls| calls.wait(MAX_WAIT_AT_EXIT));
+        if let Some(recorder) = &self.recorder {
+            recorder.finish();
+        }
+        if self.host.health.is_healthy() {
+            self.host.outbox.flush(MAX_WAIT_AT_EXIT / 4);
+        } else {
+            self.host.save_debts(true);
         }
         self.host.events.flush();
     }

@@ -3,12 +3,19 @@
 
 pub(crate) mod check_rules;
 mod follow_ups;
+mod held_rules;
+mod keeper;
+mod lines;
 pub(crate) mod open_charges;
+mod open_pages;
+mod payments;
 mod pending;
 mod quota_events;
+mod rule_counts;
 #[cfg(test)]
 mod tests;
 mod waiters;
+pub(crate) mod waiting_hold;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -17,24 +24,36 @@ use std::sync::atomic::Ordering::Relaxed;
 use weirlock_core::internal::DecisionInternals;
 use weirlock_core::plan::Charges;
 use weirlock_core::text::quoted;
-use weirlock_core::time::{MINUTE, Millis, SECOND};
+use weirlock_core::time::{Millis, SECOND};
 use weirlock_core::{Charge, Decision, Outcome, Plan, Verdict};
 
-use self::follow_ups::UnderWay;
-use self::open_charges::{OpenCharges, SlotRenewer};
+use self::held_rules::HeldRules;
+use self::keeper::Keeper;
+use self::lines::{Lines, count_of};
+use self::open_charges::OpenCharges;
 pub use self::pending::Pending;
+use self::rule_counts::BanningRules;
 use self::waiters::Waiters;
+use self::waiting_hold::NoRoom;
 use crate::host::Host;
+use crate::ledger::Recorder;
+use crate::random::random;
 use crate::runtime::exit;
+use crate::runtime::per_process::PerProcess;
+use crate::runtime::under_way::UnderWay;
 use crate::store::{Answer, ChargedIn, Found, Purpose, Query, Store};
 use crate::telemetry::events::EventKind;
 
 pub(crate) struct Decider {
     pub(crate) host: Arc<Host>,
     pub(crate) store: Arc<dyn Store>,
+    pub(crate) recorder: Option<Arc<Recorder>>,
     waiters: Waiters,
-    slot_renewer: SlotRenewer,
-    follow_ups: UnderWay,
+    lines: Lines,
+    keeper: Keeper,
+    pub(crate) held_rules: HeldRules,
+    banning_rules: BanningRules,
+    follow_ups: PerProcess<Arc<UnderWay>>,
     /// For tests: lets everything pass, uncounted.
     pub(crate) is_off: AtomicBool,
 }
@@ -46,6 +65,8 @@ pub struct Decided {
     /// The charges that didn't fit, shadow ones too.
     pub(crate) misfits: Vec<Charge>,
     pub(crate) receipt: Receipt,
+    /// Set if nothing is decided yet, because the plan's holds may wait.
+    pub(crate) no_room: Option<Box<NoRoom>>,
 }
 
 /// What a decision has charged.
@@ -74,17 +95,39 @@ impl From<Decision> for Decided {
 }
 
 impl Decider {
-    pub(crate) fn new(host: Arc<Host>, store: Arc<dyn Store>) -> Arc<Self> {
+    pub(crate) fn new(
+        host: Arc<Host>,
+        store: Arc<dyn Store>,
+        recorder: Option<Arc<Recorder>>,
+    ) -> Arc<Self> {
         let decider = Arc::new(Self {
             host,
             store,
+            recorder,
             waiters: Waiters::new(),
-            slot_renewer: SlotRenewer::new(),
-            follow_ups: UnderWay::new(),
+            lines: Lines::new(),
+            keeper: Keeper::new(),
+            held_rules: HeldRules::default(),
+            banning_rules: PerProcess::new(),
+            follow_ups: PerProcess::new(),
             is_off: false.into(),
         });
         exit::register(&decider);
         decider
+    }
+
+    pub(crate) fn start_recorder(&self) {
+        if let Some(recorder) = &self.recorder {
+            recorder.start();
+        }
+    }
+
+    /// Call this when the store or its fallback has carried out `plan`.
+    #[inline]
+    fn review_balances(&self, plan: &Plan) {
+        if let Some(recorder) = &self.recorder {
+            recorder.review(plan);
+        }
     }
 
     pub(crate) fn is_off(&self) -> bool {
@@ -102,6 +145,12 @@ impl Decider {
     ) -> Result<Decided, Pending> {
         let mut query = Query { plan, purpose: Purpose::Decide };
         self.waiters.bound(&mut query.plan, now);
+        if open.is_some() {
+            let hold_id = (random() as u64).max(1);
+            for tracking in query.plan.charges.iter_mut().filter_map(|c| c.tracking.as_mut()) {
+                tracking.hold_id = tracking.account.map_or(hold_id, |account| !account.id);
+            }
+        }
         match self.store.decide_now(&mut query, now) {
             Some(answer) => Ok(self.conclude(&mut query.plan, open.as_ref(), answer)),
             None => Err(Pending::new(self, query, open)),
@@ -130,20 +179,34 @@ impl Decider {
         let Ok(Found { outcome, age, charged_in }) = answer else {
             return Decided::unavailable();
         };
-        for (charge, &usage) in plan.charges.iter_mut().zip(&outcome.usages) {
-            if charge.hold.is_some() || charge.notify.is_some() {
+        if let Some(recall) = plan.recall.take() {
+            self.host.keep_recalled(*recall);
+            return Decided::default();
+        } else if self.keep_open_page(plan, &outcome) {
+            return Decided::default();
+        }
+        self.review_overdrafts(plan, &outcome);
+        if open.is_some() {
+            self.review_balances(plan);
+            if let Some((wait, charge)) = plan.wait_for_room(&outcome)
+                && self.lines.has_room()
+            {
+                let no_room = NoRoom { count: count_of(charge), wait, plan: std::mem::take(plan) };
+                return Decided { no_room: Some(no_room.into()), ..Decided::default() };
+            }
+            for (charge, &usage) in plan.charges.iter_mut().zip(&outcome.usages) {
                 charge.meet(usage, outcome.now);
             }
         }
-        if plan.charges.iter().any(|charge| charge.notify.is_some()) {
-            self.review_use(plan, &outcome, charged_in);
-        }
-        if let Some(open) = open {
-            open.add(plan, &outcome, charged_in);
+        if charged_in == ChargedIn::Store && plan.charges.iter().any(|c| c.notify.is_some()) {
+            self.review_use(plan, &outcome);
         }
         let mut decision = Decision::new(plan, &outcome, age);
         decision.degraded = charged_in == ChargedIn::Fallback;
-        self.count_rules(plan, &outcome, decision.verdict);
+        if let Some(open) = open {
+            open.add(plan, &outcome, charged_in, decision.delay);
+        }
+        self.count_rules(plan, &outcome, &decision);
         report_ban(&self.host, plan, &outcome);
         let delay = decision.delay.as_millis() as Millis;
         if delay > 0 {
@@ -164,34 +227,7 @@ impl Decider {
         let charges =
             if decision.is_allowed() { std::mem::take(&mut plan.charges) } else { Charges::new() };
         let receipt = Receipt { charges, at: outcome.now, delay, charged_in };
-        Decided { decision, misfits, receipt }
-    }
-
-    fn count_rules(&self, plan: &Plan, outcome: &Outcome, verdict: Verdict) {
-        let mut usages = outcome.usages.iter();
-        self.host.metrics().rules(plan, |charges| {
-            let misfits =
-                charges.iter().zip(usages.by_ref()).filter(|(c, u)| !c.fits(**u, outcome.now));
-            let refuses = misfits.count() > 0;
-            let Charge { subject, counter, shadow, .. } = &charges[0];
-            match verdict {
-                Verdict::Ban | Verdict::Challenge | Verdict::Throttle if *shadow => None,
-                Verdict::Throttle if !refuses => None,
-                Verdict::Ban | Verdict::Challenge | Verdict::Throttle => Some(verdict),
-                _ if refuses => {
-                    let details = || format!("{subject} rule={}", quoted(&counter.rule));
-                    self.report_shadow(counter.rule_id, outcome.now, details);
-                    Some(Verdict::Throttle)
-                }
-                _ => Some(Verdict::Allow),
-            }
-        });
-    }
-
-    fn report_shadow(&self, rule_id: u64, now: Millis, details: impl Fn() -> String) {
-        if self.host.events.recent.is_due(("shadow", rule_id), now, MINUTE) {
-            self.host.events.emit(EventKind::Shadow, format!("shadow subject={}", details()));
-        }
+        Decided { decision, misfits, receipt, no_room: None }
     }
 }
 

@@ -23,14 +23,14 @@ impl Store for Losing {
         None
     }
 
-    fn submit(&self, _: Vec<(Query, Callback)>) {}
+    fn submit(&self, _: Vec<(Box<Query>, Callback)>) {}
 }
 
 fn losing_decider() -> Arc<Decider> {
     let policy = crate::Shield::builder().store("memory://").checked().unwrap();
     let host =
         Host::open(policy.storage.clone(), true, Clock::default(), Events::new(None)).unwrap();
-    Decider::new(host, Arc::new(Losing))
+    Decider::new(host, Arc::new(Losing), None)
 }
 
 fn plan() -> Plan {

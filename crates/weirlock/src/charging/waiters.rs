@@ -11,7 +11,7 @@ use crate::runtime::locked;
 use crate::runtime::per_process::PerProcess;
 
 /// `max_wait` bounds how many requests wait for one subject, but not how many subjects there are.
-const MAX_WAITERS: usize = 10_000;
+pub(super) const MAX_WAITERS: usize = 10_000;
 
 /// When each wait ends.
 pub(crate) struct Waiters(PerProcess<Mutex<BinaryHeap<Reverse<Millis>>>>);

@@ -5,6 +5,7 @@ pub(crate) mod event_queue;
 pub(crate) mod exit;
 pub(crate) mod per_process;
 pub(crate) mod supervisor;
+pub(crate) mod under_way;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
