@@ -7,8 +7,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use weirlock_core::internal::CallerInternals;
 use weirlock_core::time::Millis;
-use weirlock_core::{Counter, Subject};
+use weirlock_core::{Caller, Counter, Subject};
 
 use super::Control;
 use super::catalog::Catalog;
@@ -17,8 +18,20 @@ use super::refusal::{PLACES, RefusalNote};
 use super::rules::StoredCounter;
 use crate::fault::Fault;
 
+/// The id of a caller's profile, which has its tier and groups.
+pub(crate) const PROFILE: u64 = 8;
+/// The id of the address from which a caller has last come.
+pub(crate) const LAST_ADDRESS: u64 = 13;
+/// On `global`: the id of a text that is there for a while after the store has lost its entries.
+pub(crate) const LOSS: u64 = 14;
+/// The id of a text about a hold that another program has taken.
+pub(crate) const REMOTE_HOLD: u64 = 15;
+
 #[derive(Default)]
 pub(crate) struct SubjectRecord {
+    /// The caller or group as it last was, if it had a tier, groups or the like.
+    pub(crate) profile: Option<Caller>,
+    pub(crate) last_address: Option<Subject>,
     /// By the rule's name.
     pub(crate) terms: HashMap<Arc<str>, Terms>,
     /// Why it was lately refused, each with how much longer that may hold.
@@ -76,6 +89,11 @@ impl SubjectRecord {
                 record.refusals.push((note, Duration::from_millis(until - now)));
             }
         }
+        let ids = [PROFILE, LAST_ADDRESS];
+        let mut texts = control.texts(subject, &ids)?.into_iter();
+        let [profile, address] = ids.map(|id| texts.next().flatten().or_else(|| unsent(id)));
+        record.profile = profile.map(|profile| Caller::with_profile(subject, &profile));
+        record.last_address = address.as_deref().and_then(Subject::stored);
         if let Some(former) = &catalog.former {
             record.read_former_terms(control, subject, former)?;
         }
@@ -89,6 +107,13 @@ impl SubjectRecord {
             }
         }
         Ok(record)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.profile.is_none()
+            && self.last_address.is_none()
+            && self.terms.is_empty()
+            && self.refusals.is_empty()
     }
 
     fn read_former_terms(

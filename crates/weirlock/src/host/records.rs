@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
-use weirlock_core::time::{MINUTE, Millis, SECOND};
+use weirlock_core::time::{DAY, HOUR, MINUTE, Millis, SECOND};
 use weirlock_core::{CallerTerms, Counter, Subject, SubjectKind};
 
 use super::Host;
-use super::outbox::{Message, SharedText};
-use crate::control::record::Terms;
+use super::outbox::SharedText;
+use crate::control::record::{LAST_ADDRESS, LOSS, Terms};
 use crate::control::refusal::RefusalNote;
 use crate::control::rules::lifetime;
 
@@ -17,6 +17,9 @@ use crate::control::rules::lifetime;
 static BUDGETS: LazyLock<[Arc<Counter>; 2]> = LazyLock::new(|| {
     ["notes", "notes on strangers"].map(|name| Counter::bucket(name, 20, SECOND, 200))
 });
+
+static ADDRESS_BUDGET: LazyLock<Arc<Counter>> =
+    LazyLock::new(|| Counter::bucket("callers' addresses", 20, SECOND, 200));
 
 /// How often an active caller's terms are written again, in case the store has lost them, or another
 /// host has written others.
@@ -38,8 +41,22 @@ impl Host {
         let lasts = 2 * lifetime(rule.limit_tiers().counters().chain(counters));
         let kept = self.table.keep_text((subject, id), &text, lasts, TERMS_RENEWAL, now);
         if kept.is_ok_and(|is_new| is_new) {
-            self.outbox.send(Message::Text(SharedText { subject, id, text: text.into(), lasts }));
+            self.outbox.share(SharedText { subject, id, text: text.into(), lasts });
         }
+    }
+
+    /// Records where a caller comes from, because an address is refused before its caller is known.
+    pub(crate) fn record_address(&self, caller: Subject, address: Subject, now: Millis) {
+        if self.lately_written.is_due((caller, address), now, TERMS_RENEWAL)
+            && self.spend(Subject::global(), &ADDRESS_BUDGET, 1).is_none()
+        {
+            self.share_text(caller, LAST_ADDRESS, address.to_string(), DAY);
+        }
+    }
+
+    /// Tells the dashboard that the store has lost its entries.
+    pub(crate) fn record_loss(&self) {
+        self.share_text(Subject::global(), LOSS, "lost".into(), HOUR);
     }
 
     /// Leaves a note on `subject` for the time `lasts`, unless the same note was just left.
@@ -69,10 +86,14 @@ impl Host {
     }
 
     fn write_note(&self, subject: Subject, note: &RefusalNote, lasts: Millis) {
-        let id = note.place();
+        let text = note.encode(self.clock.now() + lasts);
+        self.share_text(subject, note.place(), text, lasts);
+    }
+
+    /// Writes a text for the operator, on this host and in the store.
+    pub(crate) fn share_text(&self, subject: Subject, id: u64, text: String, lasts: Millis) {
         let now = self.clock.now();
-        let text = note.encode(now + lasts);
         let _ = self.table.edit_text((subject, id), |_| text.clone(), now + lasts, now);
-        self.outbox.send(Message::Text(SharedText { subject, id, text, lasts: lasts.max(1) }));
+        self.outbox.share(SharedText { subject, id, text, lasts: lasts.max(1) });
     }
 }
