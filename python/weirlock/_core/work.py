@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Coroutine, Generator, Mapping
 from datetime import timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import TracebackType
 from typing import Any, NoReturn, TypeAlias
 from uuid import UUID
@@ -10,40 +10,58 @@ from uuid import UUID
 from weirlock import _native
 from weirlock._core.door import Door
 from weirlock._core.driver import PROCEED, drive, drive_blocking
-from weirlock._core.refusal import Refused
-from weirlock._core.requests import AnyRequest, is_request
+from weirlock._core.frameworks import refusal_of
+from weirlock._core.payer import Payer, find_payer, find_payer_blocking, visit_for
 from weirlock._core.reservation import Reservation
-from weirlock._native import Caller, Decision, Rule, Visit
+from weirlock._native import Decision, Rule, Visit
 
-Payer: TypeAlias = AnyRequest | Caller | str
-Labels: TypeAlias = Mapping[str, str | int | UUID | None]
+Id: TypeAlias = str | int | UUID
+Labels: TypeAlias = Mapping[str, Id | None]
 Wait: TypeAlias = str | timedelta | None
+Begin: TypeAlias = Callable[[Visit], object]
+"""Starts a decision on a visit whose payer is known."""
 
 
-def visit_for(door: Door, payer: Payer) -> Visit:
-    if isinstance(payer, Caller | str):
-        return Visit.for_payer(door.engine, payer)
-    if is_request(payer):
-        return door.visit_of(payer).aside()
-    raise TypeError(f"give a request, a Caller or a subject as a str, not {type(payer).__name__}")
-
-
-def begin_check(
+async def check(
     door: Door,
     limit: str | Mapping[str, str],
     payer: Payer,
     cost: int,
     name: str | None,
     wait: Wait,
-) -> Decision | Visit:
-    if isinstance(limit, str) and isinstance(payer, str):
-        return _native.check(door.engine, limit, payer, cost, name, wait)
-    visit = visit_for(door, payer)
+) -> Decision:
+    if not (isinstance(limit, str) and isinstance(payer, str)):
+        return await decide(door, payer, partial(_begin_check, door, limit, cost, name, wait))
+    begun = _native.check(door.engine, limit, payer, cost, name, wait)
+    return begun if isinstance(begun, Decision) else await _finish(door, begun)
+
+
+def check_blocking(
+    door: Door,
+    limit: str | Mapping[str, str],
+    payer: Payer,
+    cost: int,
+    name: str | None,
+    wait: Wait,
+) -> Decision:
+    if not (isinstance(limit, str) and isinstance(payer, str)):
+        return decide_blocking(door, payer, partial(_begin_check, door, limit, cost, name, wait))
+    begun = _native.check(door.engine, limit, payer, cost, name, wait)
+    return begun if isinstance(begun, Decision) else _finish_blocking(begun)
+
+
+def _begin_check(
+    door: Door,
+    limit: str | Mapping[str, str],
+    cost: int,
+    name: str | None,
+    wait: Wait,
+    visit: Visit,
+) -> None:
     tiers = tuple(sorted(limit.items())) if isinstance(limit, Mapping) else limit
     rule = _rule_for(tiers, name, wait)
     door.engine.expect_check(rule)
     visit.decide(rule.with_cost(cost), False, None, None)
-    return visit
 
 
 @lru_cache(maxsize=1024)
@@ -53,30 +71,38 @@ def _rule_for(limit: str | tuple[tuple[str, str], ...], name: str | None, wait: 
     return rule.renamed(name or text)
 
 
-def begin_charge(door: Door, meter: str, payer: Payer, cost: int, labels: Labels | None) -> Visit:
+async def decide(door: Door, payer: Payer, begin: Begin) -> Decision:
     visit = visit_for(door, payer)
-    visit.charge(meter, cost, False, labels)
-    return visit
+    await find_payer(door, visit, payer)
+    begin(visit)
+    return await _finish(door, visit)
 
 
-async def decided(door: Door, begin: Callable[[], Decision | Visit]) -> Decision:
-    if isinstance(begun := begin(), Decision):
-        return begun
+def decide_blocking(door: Door, payer: Payer, begin: Begin) -> Decision:
+    visit = visit_for(door, payer)
+    find_payer_blocking(door, visit, payer)
+    begin(visit)
+    return _finish_blocking(visit)
+
+
+async def _finish(door: Door, visit: Visit) -> Decision:
     try:
-        await drive(begun, door.mailboxes)
+        await drive(visit, door.mailboxes)
     finally:
-        begun.end_work(False)
-    return begun.decision()
+        settling = visit.end_work(False)
+    if settling:
+        await drive(settling, door.mailboxes)
+    return visit.decision()
 
 
-def decided_blocking(begun: Decision | Visit) -> Decision:
-    if isinstance(begun, Decision):
-        return begun
+def _finish_blocking(visit: Visit) -> Decision:
     try:
-        drive_blocking(begun)
+        drive_blocking(visit)
     finally:
-        begun.end_work(False)
-    return begun.decision()
+        settling = visit.end_work(False)
+    if settling:
+        drive_blocking(settling)
+    return visit.decision()
 
 
 class Hold:
@@ -86,22 +112,28 @@ class Hold:
         self, door: Door, meter: str, payer: Payer, cost: int, labels: Labels | None
     ) -> None:
         door.engine.expect_meter(meter)
-        self._mailboxes = door.mailboxes
+        self._door = door
+        self._payer = payer
         self._visit = visit_for(door, payer)
-        self._arguments: list[tuple[str, int, bool, Labels | None]] = [(meter, cost, True, labels)]
+        self._charge = partial(self._visit.charge, meter, cost, True, labels)
+        self._was_entered = False
 
     async def __aenter__(self) -> Reservation:
-        reservation = self._begin()
+        self._enter_once()
         try:
-            await drive(self._visit, self._mailboxes)
+            await find_payer(self._door, self._visit, self._payer)
+            reservation = Reservation(self._visit, self._charge())
+            await drive(self._visit, self._door.mailboxes)
             return self._granted(reservation)
         except BaseException:
             self._visit.end_work(True)
             raise
 
     def __enter__(self) -> Reservation:
-        reservation = self._begin()
+        self._enter_once()
         try:
+            find_payer_blocking(self._door, self._visit, self._payer)
+            reservation = Reservation(self._visit, self._charge())
             drive_blocking(self._visit)
             return self._granted(reservation)
         except BaseException:
@@ -111,21 +143,25 @@ class Hold:
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        self._visit.end_work(kind is not None)
+        settling = self._visit.end_work(kind is not None)
+        # A coroutine that is being cancelled or closed mustn't wait. Its host has the settlement.
+        if settling and (kind is None or issubclass(kind, Exception)):
+            await drive(settling, self._door.mailboxes)
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        self._visit.end_work(kind is not None)
+        if settling := self._visit.end_work(kind is not None):
+            drive_blocking(settling)
 
-    def _begin(self) -> Reservation:
-        if not self._arguments:
+    def _enter_once(self) -> None:
+        if self._was_entered:
             raise RuntimeError("a hold can be entered once: call shield.hold() again")
-        return Reservation(self._visit, self._visit.charge(*self._arguments.pop()))
+        self._was_entered = True
 
     def _granted(self, reservation: Reservation) -> Reservation:
         if self._visit.next != PROCEED:
-            raise Refused(self._visit)
+            raise refusal_of(self._visit)
         return reservation
 
 

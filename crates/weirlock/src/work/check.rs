@@ -78,12 +78,13 @@ impl<'a> Check<'a> {
         if let Some(decision) = self.repeated() {
             return Ok(decision);
         }
-        Ok(self.work()?.run_blocking().decision().clone())
+        let (work, input) = self.work()?;
+        Ok(work.decide_blocking(input))
     }
 
-    fn work(self) -> Result<Work<'static>, Error> {
+    fn work(self) -> Result<(Work<'static>, Input), Error> {
         let (visit, input) = self.begin()?;
-        Ok(Work { visit, input, origin: Origin::default() })
+        Ok((Work { visit, origin: Origin::default() }, input))
     }
 
     /// The decision, if the store admits the check at once, and no ban, override or other setting
@@ -95,7 +96,8 @@ impl<'a> Check<'a> {
         let policy = engine.source.caught_up(&engine.host);
         let is_plain = ((1..=MAX_AMOUNT).contains(&self.cost) && self.max_wait.is_zero())
             && (policy.ban.is_none() && policy.mode == Mode::Enforce && policy.timezone.is_none())
-            && (engine.host.entries.is_unused() && !engine.decider.is_off());
+            && (engine.host.entries.is_unused() && !engine.decider.is_off())
+            && !engine.decider.held_rules.has(counter.rule_id);
         let subject = is_plain.then(|| Subject::of(self.subject, policy.ipv6_prefix))?;
         engine.decider.admit(Charge::new(subject, counter, self.cost), last.second)
     }
@@ -154,7 +156,8 @@ impl<'a> IntoFuture for Check<'a> {
             if let Some(decision) = self.repeated() {
                 return Ok(decision);
             }
-            Ok(self.work()?.run().await.decision().clone())
+            let (work, input) = self.work()?;
+            Ok(work.decide(input).await)
         })
     }
 }

@@ -1,74 +1,20 @@
 //! Charging a meter from the app's code: at once, or for as long as some work takes.
 
-use std::fmt;
 use std::future::IntoFuture;
+use std::marker::PhantomData;
 use std::pin::Pin;
 
-use weirlock_core::{Amount, Labels, Routing};
+use weirlock_core::{Amount, Labels};
 
-use super::{Origin, Work};
-use crate::visit::{Reserved, Visit};
-use crate::{Caller, Decision, Error, LimitUsage, Shield};
+use super::Work;
+use super::held::Held;
+use super::payer::Payer;
+use crate::visit::{Input, Reserved};
+use crate::{Decision, Error, LimitUsage, Shield};
 
-/// Who is charged: a [`Caller`], a subject as text such as `user:42`, or the `Parts` of a request
-/// that has passed through this shield's layer.
-#[derive(Debug, Clone, Copy)]
-pub struct Payer<'a>(PayerKind<'a>);
+type Boxed<'a, T> = Pin<Box<dyn Future<Output = Result<T, Error>> + Send + 'a>>;
 
-#[derive(Debug, Clone, Copy)]
-enum PayerKind<'a> {
-    Caller(&'a Caller),
-    Subject(&'a str),
-    #[cfg(feature = "tower")]
-    Request(&'a http::request::Parts),
-}
-
-impl<'a> From<&'a Caller> for Payer<'a> {
-    fn from(caller: &'a Caller) -> Self {
-        Self(PayerKind::Caller(caller))
-    }
-}
-
-impl<'a> From<&'a str> for Payer<'a> {
-    fn from(subject: &'a str) -> Self {
-        Self(PayerKind::Subject(subject))
-    }
-}
-
-#[cfg(feature = "tower")]
-impl<'a> From<&'a http::request::Parts> for Payer<'a> {
-    fn from(request: &'a http::request::Parts) -> Self {
-        Self(PayerKind::Request(request))
-    }
-}
-
-impl<'a> Payer<'a> {
-    fn origin(self) -> Origin<'a> {
-        match self.0 {
-            #[cfg(feature = "tower")]
-            PayerKind::Request(parts) => Origin(Some(parts)),
-            _ => Origin(None),
-        }
-    }
-
-    fn visit(self, shield: &Shield) -> Result<Visit, Error> {
-        let engine = &shield.0;
-        Ok(match self.0 {
-            PayerKind::Caller(caller) => Visit::for_caller(engine, caller.clone()),
-            PayerKind::Subject(text) => Visit::for_subject(engine, text),
-            #[cfg(feature = "tower")]
-            PayerKind::Request(parts) => {
-                let visit =
-                    parts.extensions.get::<crate::tower::Visit>().and_then(|v| v.aside(engine));
-                let unseen = "the request has not been through this shield's layer: add \
-                              shield.layer() to the service";
-                visit.ok_or_else(|| Error::Argument(unseen.into()))?
-            }
-        })
-    }
-}
-
-/// A charge of a meter that has not run yet. Await it, or call [`Self::blocking`].
+/// A charge of a meter that has not run yet. Await it, or call `blocking`.
 ///
 /// The result is a [`Decision`] for [`Shield::charge`], and a [`Held`] for [`Shield::hold`].
 #[derive(Debug, Clone)]
@@ -79,7 +25,7 @@ pub struct Metering<'a, T> {
     payer: Payer<'a>,
     amount: Amount,
     labels: Labels,
-    finish: fn(Held) -> Result<T, Error>,
+    result: PhantomData<fn() -> T>,
 }
 
 impl Shield {
@@ -104,7 +50,7 @@ impl Shield {
         meter: &'a str,
         payer: impl Into<Payer<'a>>,
     ) -> Metering<'a, Decision> {
-        Metering::new(self, meter, payer.into(), false, |held| Ok(held.decision().clone()))
+        Metering::new(self, meter, payer.into(), false)
     }
 
     /// Returns how much `payer` and its groups have used of each of their limits, including limits
@@ -120,8 +66,8 @@ impl Shield {
     /// # Ok::<(), weirlock::Error>(())
     /// ```
     pub async fn usage<'a>(&self, payer: impl Into<Payer<'a>>) -> Result<Vec<LimitUsage>, Error> {
-        let visit = payer.into().visit(self)?;
-        visit.usage().await
+        let work = payer.into().work(self);
+        work.await?.visit.usage().await
     }
 
     /// Like [`Self::usage`], but blocks this thread.
@@ -129,37 +75,24 @@ impl Shield {
         &self,
         payer: impl Into<Payer<'a>>,
     ) -> Result<Vec<LimitUsage>, Error> {
-        payer.into().visit(self)?.usage_blocking()
+        payer.into().work_blocking(self)?.visit.usage_blocking()
     }
 
-    /// Like [`Self::charge`], but makes a reservation: you charge the worst case now, and
+    /// Like [`Self::charge`], but makes a reservation: you hold the worst case now, and
     /// [settle](Held::settle) at the true cost later. The reservation also takes a slot in each of
     /// the meter's rules that has `concurrent`.
     ///
     /// A refusal is an error here: [`Error::Refused`].
     pub fn hold<'a>(&'a self, meter: &'a str, payer: impl Into<Payer<'a>>) -> Metering<'a, Held> {
-        Metering::new(self, meter, payer.into(), true, |mut held| {
-            match held.decision().is_allowed() {
-                true => {
-                    held.visit.responded(200, Routing::Unknown);
-                    Ok(held)
-                }
-                false => Err(Error::Refused(held.decision().clone().into())),
-            }
-        })
+        Metering::new(self, meter, payer.into(), true)
     }
 }
 
 impl<'a, T> Metering<'a, T> {
-    fn new(
-        shield: &'a Shield,
-        meter: &'a str,
-        payer: Payer<'a>,
-        is_reserved: bool,
-        finish: fn(Held) -> Result<T, Error>,
-    ) -> Self {
-        let amount = Amount { cost: 1, is_reserved };
-        Self { shield, meter, payer, amount, labels: Labels::new(), finish }
+    fn new(shield: &'a Shield, meter: &'a str, payer: Payer<'a>, is_reserved: bool) -> Self {
+        let mut amount = Amount::new(1);
+        amount.is_reserved = is_reserved;
+        Self { shield, meter, payer, amount, labels: Labels::new(), result: PhantomData }
     }
 
     /// Sets the cost, which is 1 by default. A rule that has its own `cost` ignores this value.
@@ -174,62 +107,79 @@ impl<'a, T> Metering<'a, T> {
         self
     }
 
-    /// Makes the charge, and blocks this thread for at most `store_timeout` plus any `max_wait`.
-    pub fn blocking(self) -> Result<T, Error> {
-        let (work, reserved) = self.work()?;
-        (self.finish)(Held { visit: work.run_blocking(), reserved })
-    }
-
-    fn work(&self) -> Result<(Work<'a>, Reserved<'static>), Error> {
-        let mut visit = self.payer.visit(self.shield)?;
-        let origin = self.payer.origin();
-        let rules = origin.with_request(|request| visit.rules_of(self.meter, &request))?;
-        let (input, plan) = visit.prepare(rules, Some(self.amount), self.labels.clone());
-        Ok((Work { visit, input, origin }, Reserved::Plan(plan)))
+    fn prepare(self, work: &mut Work<'_>) -> Result<(Input, Reserved<'static>), Error> {
+        work.prepare(self.meter, self.amount, self.labels)
     }
 }
 
-impl<'a, T: 'a> IntoFuture for Metering<'a, T> {
-    type Output = Result<T, Error>;
-    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send + 'a>>;
+impl Metering<'_, Decision> {
+    /// Gives the charge an id, so that it counts once for this payer however often it is made. An id
+    /// is remembered for a day, or for a quota's whole period.
+    pub fn id(mut self, id: &str) -> Self {
+        self.amount.set_id(id);
+        self
+    }
+
+    /// Records a cost that has been used already. The charge is never refused, even if it goes over
+    /// a limit.
+    pub fn force(mut self) -> Self {
+        self.amount.is_forced = true;
+        self
+    }
+
+    /// Makes the charge, and blocks this thread for the store and for any `max_wait`.
+    pub fn blocking(self) -> Result<Decision, Error> {
+        let mut work = self.payer.work_blocking(self.shield)?;
+        let (input, _) = self.prepare(&mut work)?;
+        Ok(work.decide_blocking(input))
+    }
+}
+
+impl Metering<'_, Held> {
+    /// Makes the reservation, and blocks this thread for the store and for any `max_wait`.
+    pub fn blocking(self) -> Result<Held, Error> {
+        let mut work = self.payer.work_blocking(self.shield)?;
+        let (input, reserved) = self.prepare(&mut work)?;
+        let next = work.begin(input);
+        work.run_blocking(next);
+        granted(work, reserved)
+    }
+}
+
+pub(super) fn granted(mut work: Work<'_>, reserved: Reserved<'static>) -> Result<Held, Error> {
+    if !work.visit.decision().is_allowed() {
+        return Err(Error::Refused(work.visit.decision().clone().into()));
+    }
+    work.grant();
+    Ok(Held { visit: work.visit, reserved })
+}
+
+impl<'a> IntoFuture for Metering<'a, Decision> {
+    type Output = Result<Decision, Error>;
+    type IntoFuture = Boxed<'a, Decision>;
 
     /// Waiting under `max_wait` needs Tokio's timer.
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let (work, reserved) = self.work()?;
-            (self.finish)(Held { visit: work.run().await, reserved })
+            let mut work = self.payer.work(self.shield).await?;
+            let (input, _) = self.prepare(&mut work)?;
+            Ok(work.decide(input).await)
         })
     }
 }
 
-/// A reservation from [`Shield::hold`]: the charge for the worst case, and any concurrent slots.
-///
-/// Dropping it frees the slots, and settles at the sum of the calls of [`Self::spend`]. If you
-/// called neither `spend` nor `settle`, the whole worst case stays charged.
-pub struct Held {
-    visit: Visit,
-    reserved: Reserved<'static>,
-}
+impl<'a> IntoFuture for Metering<'a, Held> {
+    type Output = Result<Held, Error>;
+    type IntoFuture = Boxed<'a, Held>;
 
-impl Held {
-    /// The decision that allowed the reservation. Its numbers count the worst case as used.
-    pub fn decision(&self) -> &Decision {
-        self.visit.decision()
-    }
-
-    /// Adds `amount` to the true cost, which is settled when this value is dropped.
-    pub fn spend(&self, amount: u64) {
-        self.visit.spend(self.reserved, amount);
-    }
-
-    /// Ends the reservation with a true cost of `total`, which may be more than was reserved.
-    pub fn settle(self, total: u64) {
-        self.visit.settle(self.reserved, Some(total));
-    }
-}
-
-impl fmt::Debug for Held {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Held").field("decision", self.decision()).finish_non_exhaustive()
+    /// Waiting under `max_wait` needs Tokio's timer.
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            let mut work = self.payer.work(self.shield).await?;
+            let (input, reserved) = self.prepare(&mut work)?;
+            let next = work.begin(input);
+            work.run(next).await;
+            granted(work, reserved)
+        })
     }
 }

@@ -4,16 +4,20 @@
 //! the one way that they run.
 
 pub(crate) mod check;
+pub(crate) mod held;
 pub(crate) mod meter;
+pub(crate) mod order;
+pub(crate) mod payer;
+pub(crate) mod remote_holds;
 
-use weirlock_core::Request;
+use weirlock_core::{Amount, Labels, Request, Routing};
 
-use crate::visit::{Input, NoRequest, Visit, drive};
+use crate::visit::{Input, Next, NoRequest, Reserved, Visit, drive};
+use crate::{Decision, Error};
 
-/// A decision that is ready to run.
+/// A visit for work, and the request that it is done for.
 struct Work<'a> {
     visit: Visit,
-    input: Input,
     origin: Origin<'a>,
 }
 
@@ -22,17 +26,67 @@ struct Work<'a> {
 struct Origin<'a>(Option<&'a http::request::Parts>);
 
 impl Work<'_> {
-    /// Returns the visit, which has decided. Waiting under `max_wait` needs Tokio's timer.
-    async fn run(self) -> Visit {
-        let Self { mut visit, input, origin } = self;
-        drive(input, |input| origin.with_request(|request| visit.advance(input, &request))).await;
-        visit
+    fn begin(&mut self, input: Input) -> Next {
+        self.origin.with_request(|request| self.visit.advance(input, &request))
     }
 
-    fn run_blocking(self) -> Visit {
-        let Self { mut visit, input, origin } = self;
-        origin.with_request(|request| visit.advance_blocking(input, &request, std::thread::sleep));
-        visit
+    /// Does the step `next` and all that follow. Waiting under `max_wait` needs Tokio's timer.
+    async fn run(&mut self, mut next: Next) {
+        // The only job is the check of a token's signature, for a request on an exempt route.
+        while let Next::Run(job) = drive(next, |input| self.begin(input)).await {
+            next = self.begin(job());
+        }
+    }
+
+    fn run_blocking(&mut self, mut next: Next) {
+        loop {
+            let sleep = std::thread::sleep;
+            let last = self.origin.with_request(|r| self.visit.drive_blocking(next, &r, sleep));
+            let Next::Run(job) = last else { return };
+            next = self.begin(job());
+        }
+    }
+
+    /// The input that starts a decision on `meter`, and the charges that it will make.
+    fn prepare(
+        &mut self,
+        meter: &str,
+        amount: Amount,
+        labels: Labels,
+    ) -> Result<(Input, Reserved<'static>), Error> {
+        let rules = self.origin.with_request(|request| self.visit.rules_of(meter, &request))?;
+        let (input, plan) = self.visit.prepare(rules, Some(amount), labels);
+        Ok((input, Reserved::Plan(plan)))
+    }
+
+    async fn decide(mut self, input: Input) -> Decision {
+        self.pay(input).await;
+        self.visit.decision().clone()
+    }
+
+    /// Makes a decision whose cost is known, and pays it.
+    async fn pay(&mut self, input: Input) {
+        let next = self.begin(input);
+        self.run(next).await;
+        self.visit.close();
+        if let Some(settlement) = self.visit.settlement() {
+            settlement.answer().await;
+        }
+    }
+
+    fn decide_blocking(mut self, input: Input) -> Decision {
+        let next = self.begin(input);
+        self.run_blocking(next);
+        self.visit.close();
+        if let Some(settlement) = self.visit.settlement() {
+            settlement.wait();
+        }
+        self.visit.decision().clone()
+    }
+
+    /// Lets a reservation stand as that of a request that has succeeded.
+    fn grant(&mut self) {
+        self.visit.responded(200, Routing::Unknown);
     }
 }
 
