@@ -5,6 +5,8 @@ import re
 import pytest
 from rigs.asgi import call, shielded
 
+from weirlock import PolicyError
+
 ON_THE_HOUR = 1_800_000_000
 
 
@@ -47,3 +49,11 @@ def test_a_client_that_waits_t_gets_in_and_no_sooner(
     assert call(app).status_code == 429
     rate_limits.advance(1)
     assert call(app).status_code == 200
+
+
+def test_draft_12_renames_the_parameters():
+    reply = call(shielded(limit="100/minute", headers="ietf-draft-12")[0])
+    assert reply.headers["ratelimit-policy"] == '"site";q=100;w=60'
+    assert reply.headers["ratelimit"] == '"site";a=99;w=1'
+    with pytest.raises(PolicyError, match="choose one"):
+        shielded(headers=["ietf-draft-10", "ietf-draft-12"])

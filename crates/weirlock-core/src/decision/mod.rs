@@ -1,14 +1,18 @@
 //! Decisions: the verdict on a request, and the numbers that go with it.
 
+pub mod headers;
 pub mod pages;
 pub mod response;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::headers::Figures;
 use crate::abuse::risk::Risk;
 use crate::time::{Millis, SECOND};
-use crate::{Charge, Counter, Hold, Outcome, Plan, Subject, Usage};
+use crate::{
+    Billing, Charge, Counter, Hold, Limit, Outcome, Plan, Source, Subject, Terms, UNLIMITED, Usage,
+};
 
 /// The outcome of a decision: whether the request may go on and, if not, why.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -77,23 +81,36 @@ pub struct Quota {
     pub(crate) reset: Millis,
     /// If nothing is left, the time until the same charge fits again. Otherwise equal to `reset`.
     pub(crate) more_after: Millis,
+    /// If the limit has a balance and refuses, what has run out.
+    pub(crate) run_out: Option<Source>,
 }
 
 impl Quota {
     fn new(charge: &Charge, usage: Usage, now: Millis) -> Self {
+        let usage = charge.with_holds_paid(usage, now);
         let load = charge.counter.limit.load(usage, now);
-        let remaining = charge.capacity.saturating_sub(load);
+        let is_bounded = charge.terms != Terms::Regardless;
+        let limit = &charge.counter.limit;
+        let (capacity, remaining) = match charge.billing() {
+            Some(billing) => figures_with_balance(billing, limit, load),
+            None if is_bounded && charge.capacity < limit.capacity => {
+                (charge.capacity, charge.capacity.saturating_sub(load))
+            }
+            None => (limit.capacity, limit.capacity.saturating_sub(load)),
+        };
         let reset = if load == 0 { 0 } else { usage.expires.saturating_sub(now) };
-        let wait = (remaining == 0).then(|| charge.limit().wait(usage, now, charge.cost.max(1)));
+        let wait = (remaining == 0 && is_bounded)
+            .then(|| charge.limit().wait(usage, now, charge.cost.max(1)));
         let counter = Arc::clone(&charge.counter);
         let more_after = wait.flatten().unwrap_or(reset);
         Self {
             counter,
             subject: charge.subject,
-            capacity: charge.capacity,
+            capacity,
             remaining,
             reset,
             more_after,
+            run_out: None,
         }
     }
 
@@ -126,6 +143,15 @@ impl Quota {
     }
 }
 
+/// The capacity of a quota with its credits and any bounded overage, and what is left at this `load`.
+fn figures_with_balance(billing: &Billing, limit: &Limit, load: u64) -> (u64, u64) {
+    let overage = if billing.bill.overage == UNLIMITED { 0 } else { billing.bill.overage };
+    let balance = &billing.balance;
+    let capacity = limit.amount + balance.credited + balance.credits() + overage;
+    let added = load.saturating_sub(billing.count);
+    (capacity, balance.room(limit.amount, overage).saturating_sub(added))
+}
+
 /// What Weirlock's own crates do with a [`Quota`].
 pub trait QuotaInternals: Sized {
     /// The quota that is left once `charge` is added to `usage`.
@@ -140,6 +166,7 @@ pub trait QuotaInternals: Sized {
 
 impl QuotaInternals for Quota {
     fn after(charge: &Charge, usage: Usage, now: Millis) -> Self {
+        let usage = charge.with_holds_paid(usage, now);
         let charged = charge.counter.limit.charge(usage, charge.turn(usage, now), charge.cost);
         Self::new(charge, charged, now)
     }
@@ -181,6 +208,8 @@ pub struct Decision {
     pub risk: Risk,
     /// Whether a request that is shed gets 503.
     pub(crate) is_shed_as_unavailable: bool,
+    /// The figures for the headers, if any rule is a meter or has no headers. Else they are `quota`.
+    pub(crate) figures: Option<Box<Figures>>,
 }
 
 impl Decision {
@@ -209,19 +238,27 @@ impl Decision {
         if let Some((charge, usage, wait)) = waits.max_by_key(|&(.., wait)| wait) {
             let wait = (wait < Millis::MAX).then(|| wait.saturating_sub(age));
             let quota = Quota::new(charge, usage, now);
-            let quota = Some(Quota { reset: wait.unwrap_or(quota.reset), ..quota });
+            let run_out = charge.run_out();
+            let quota = Some(Quota { reset: wait.unwrap_or(quota.reset), run_out, ..quota });
             // Challenge only if a pass would help: no other limit may be refusing the request.
             let pass_helps =
                 enforced().all(|(charge, usage)| charge.challenges || charge.fits(usage, now));
             let verdict = if pass_helps { Verdict::Challenge } else { Verdict::Throttle };
-            return Self { quota, ..Self::refusal(verdict, wait) };
+            let figures = charge.counter.shown.as_ref().map(|_| quota.iter().cloned().collect());
+            return Self { quota, figures, ..Self::refusal(verdict, wait) };
         }
 
-        let quotas = enforced().filter(|(charge, _)| charge.hold != Some(Hold::Slot));
-        let quotas = quotas.map(|(charge, usage)| Quota::after(charge, usage, now));
-        let delays = enforced().filter_map(|(charge, usage)| charge.delay(usage, now));
+        let quotas = || {
+            let counted =
+                enforced().filter(|(c, _)| c.hold != Some(Hold::Slot) && !c.is_unlimited());
+            counted.map(|(charge, usage)| Quota::after(charge, usage, now))
+        };
+        let patient = enforced().filter(|(charge, _)| charge.is_patient());
+        let delays = patient.filter_map(|(charge, usage)| charge.delay(usage, now));
+        let is_unusual = enforced().any(|(charge, _)| charge.counter.shown.is_some());
         Self {
-            quota: Quota::tightest(quotas),
+            quota: Quota::tightest(quotas()),
+            figures: is_unusual.then(|| quotas().collect()),
             delay: delays.max().map_or(Duration::ZERO, Duration::from_millis),
             shadow_verdict: plan.obstacle(outcome, true).map(|(charge, _)| {
                 if charge.challenges { Verdict::Challenge } else { Verdict::Throttle }
@@ -247,6 +284,9 @@ pub trait DecisionInternals: Sized {
     /// The same decision, with the client's `risk`.
     fn at_risk(self, risk: Risk) -> Self;
 
+    /// Whether it is refused by a rule's `concurrent`.
+    fn waits_for_a_slot(&self) -> bool;
+
     /// Makes the decision from a store's `outcome`, which is `age` milliseconds old.
     fn new(plan: &Plan, outcome: &Outcome, age: Millis) -> Self;
 
@@ -266,6 +306,11 @@ impl DecisionInternals for Decision {
         Self { is_shed_as_unavailable: status == 503, ..Self::refusal(Verdict::Shed, Some(wait)) }
     }
 
+    fn waits_for_a_slot(&self) -> bool {
+        let is_a_slot = |quota: &Quota| &*quota.counter.tier == Counter::CONCURRENT;
+        self.verdict == Verdict::Throttle && self.quota.as_ref().is_some_and(is_a_slot)
+    }
+
     fn at_risk(self, risk: Risk) -> Self {
         Self { risk, ..self }
     }
@@ -275,7 +320,14 @@ impl DecisionInternals for Decision {
         let decision = Self::of_limits(plan, outcome, age);
         let decision = match (outcome.ban, &plan.scoring) {
             (Some(ban), _) => {
-                Self::refusal(Verdict::Ban, Some(ban.until.saturating_sub(outcome.now + age)))
+                let mut wait = ban.until.saturating_sub(outcome.now + age);
+                // A limit may refuse the client for longer than the ban does.
+                if decision.verdict == Verdict::Throttle
+                    && let Some(for_limits) = decision.retry_after
+                {
+                    wait = wait.max(for_limits.as_millis() as Millis);
+                }
+                Self::refusal(Verdict::Ban, Some(wait))
             }
             _ if plan.lacks_pass => Self::refusal(Verdict::Challenge, None),
             (_, Some(scoring)) if plan.challenges(outcome, false) => {
@@ -307,6 +359,7 @@ impl DecisionInternals for Decision {
                 remaining,
                 reset,
                 more_after,
+                run_out: None,
             }),
             ..Self::default()
         }
@@ -314,6 +367,9 @@ impl DecisionInternals for Decision {
 
     fn merge(&mut self, later: Self) {
         let earlier = std::mem::replace(self, later);
+        if self.figures.is_some() || earlier.figures.is_some() {
+            self.figures = Some(Figures::merged(&earlier, self));
+        }
         self.degraded |= earlier.degraded;
         self.delay += earlier.delay;
         if self.risk == Risk::default() {

@@ -1,0 +1,77 @@
+"""A meter's own headers, and a rule's `headers` and `status`."""
+
+import pytest
+from fastapi import Depends, Response
+from rigs.asgi import call, ok, shielded
+
+from weirlock import PolicyError, Shield
+
+TOKENS = {"name": "plan", "meter": "tokens", "limit": "1000/month"}
+
+
+@pytest.fixture(autouse=True)
+def _still(rate_limits):
+    pass
+
+
+def quota_headers(response):
+    named = {name.removeprefix("x-ratelimit-"): value for name, value in response.headers.items()}
+    return {name: int(named[name]) for name in named if name.startswith(("limit", "remaining"))}
+
+
+def metered(rule=TOKENS, **settings):
+    app, shield = shielded(**settings, rules=[rule])
+    app.get("/chat", dependencies=[Depends(shield.reserve(meter="tokens", cost=600))])(ok)
+    return app
+
+
+def test_requests_and_tokens_each_have_their_own_headers():
+    app = metered(limit="60/minute")
+    tokens = {"limit-tokens": 1000, "remaining-tokens": 400}
+    assert quota_headers(call(app, "/chat")) == {"limit": 60, "remaining": 59, **tokens}
+    refused = call(app, "/chat")
+    assert refused.status_code == 429
+    assert tokens.items() <= quota_headers(refused).items()
+    assert quota_headers(refused).get("limit", 60) == 60
+    assert refused.headers["x-ratelimit-reset-tokens"] == refused.headers["retry-after"]
+
+
+def test_a_limit_on_a_meters_calls_is_not_shown_as_tokens():
+    calls = {"name": "calls", "meter": "tokens", "cost": 1, "limit": "2/minute"}
+    app, shield = shielded(rules=[calls, TOKENS])
+    app.get("/chat", dependencies=[Depends(shield.reserve(meter="tokens", cost=10))])(ok)
+    assert quota_headers(call(app, "/chat")) == {"limit-tokens": 1000, "remaining-tokens": 990}
+
+
+def test_a_rule_can_do_without_headers():
+    app = metered({**TOKENS, "headers": False})
+    assert quota_headers(call(app, "/chat")) == {}
+    refused = call(app, "/chat")
+    assert (quota_headers(refused), "retry-after" in refused.headers) == ({}, True)
+
+
+def test_a_rule_chooses_the_status_of_its_own_refusals():
+    app = metered({**TOKENS, "status": 402}, limit="2/hour")
+    assert call(app, "/chat").status_code == 200
+    refused = call(app, "/chat")
+    assert (refused.status_code, refused.json()["status"]) == (402, 402)
+    assert refused.json()["title"] == "Payment Required"
+    assert [call(app).status_code for _ in range(2)][-1] == 429
+    assert "402" in app.openapi()["paths"]["/chat"]["get"]["responses"]
+
+
+def test_a_status_that_would_not_read_as_a_refusal_is_an_error():
+    with pytest.raises(PolicyError, match="status"):
+        Shield(rules=[{**TOKENS, "status": 200}])
+
+
+def test_a_route_with_quota_headers_of_its_own_gets_no_mixture():
+    app, _ = shielded(limit="60/minute")
+
+    @app.get("/relayed")
+    async def relayed():
+        return Response(headers={"X-RateLimit-Remaining": "4999"})
+
+    response = call(app, "/relayed")
+    assert quota_headers(response) == {"remaining": 4999}
+    assert "x-ratelimit-reset" not in response.headers
