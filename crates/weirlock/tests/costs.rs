@@ -30,7 +30,7 @@ fn allocations_in_100_requests(policy: &str) -> u64 {
         let mut visit = Visit::new(shield.engine(), &Get);
         let next = visit.advance(Input::Decide(Rules::new(), Who::Known), &Get);
         assert!(matches!(next, Next::Proceed));
-        visit.headers(&mut |_, _| {});
+        visit.headers(&Default::default(), &mut |_, _| {});
         visit.responded(200, Routing::Unknown);
     };
     request();
@@ -48,6 +48,6 @@ fn an_ordinary_request_allocates_nothing_for_one_limit_and_once_for_two() {
 /// Each is moved several times in a request.
 #[test]
 fn a_visit_and_a_plan_stay_small() {
-    assert!(size_of::<Visit>() <= 1600, "{}", size_of::<Visit>());
-    assert!(size_of::<Plan>() <= 704, "{}", size_of::<Plan>());
+    assert!(size_of::<Visit>() <= 1648, "{}", size_of::<Visit>());
+    assert!(size_of::<Plan>() <= 712, "{}", size_of::<Plan>());
 }

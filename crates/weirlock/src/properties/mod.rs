@@ -2,7 +2,10 @@
 //!
 //! They are inside the crate because they call the stores directly, without the refusal cache.
 
+mod balances;
 mod caps;
+mod exactly_once;
+mod holds;
 mod model;
 mod open_charges;
 #[path = "../../tests/conformance/rig.rs"]
@@ -19,7 +22,8 @@ use weirlock_core::abuse::ban::{BanPolicy, Refusal};
 use weirlock_core::internal::DecisionInternals;
 use weirlock_core::time::{DAY, Millis, SECOND};
 use weirlock_core::{
-    Algorithm, BanCheck, Charge, Counter, Limit, Limits, MAX_AMOUNT, Outcome, Plan, Subject,
+    Algorithm, Balance, BanCheck, Charge, Counter, Limit, Limits, MAX_AMOUNT, Outcome, Plan,
+    Subject,
 };
 
 use self::model::{Expected, Model};
@@ -113,6 +117,13 @@ fn moved(now: Millis, tick: &Tick, counters: &[Variants; 3]) -> Millis {
     }
 }
 
+/// An empty store that goes by this `clock`.
+fn unwrapped_store(url: &str, clock: &Clock) -> Box<dyn Store> {
+    let builder = Shield::builder().store(url).name(&rig::fresh_name()).clock(clock.clone());
+    let builder = builder.settings([("store_timeout".into(), "10s".into())]);
+    open_unwrapped(&builder.isolated(true).build().unwrap().0.host)
+}
+
 struct Stores {
     clock: Clock,
     table: Box<dyn Store>,
@@ -123,12 +134,8 @@ struct Stores {
 impl Stores {
     fn new(url: &str) -> Self {
         let clock = Clock::default();
-        let [table, batched, one_by_one] = ["memory://", url, url].map(|url| {
-            let builder =
-                Shield::builder().store(url).name(&rig::fresh_name()).clock(clock.clone());
-            let builder = builder.settings([("store_timeout".into(), "10s".into())]);
-            open_unwrapped(&builder.isolated(true).build().unwrap().0.host)
-        });
+        let [table, batched, one_by_one] =
+            ["memory://", url, url].map(|url| unwrapped_store(url, &clock));
         Self { clock, table, batched, one_by_one }
     }
 
@@ -140,19 +147,24 @@ impl Stores {
             plans.chunks(1).flat_map(|plan| ask(&*self.one_by_one, plan)).collect();
         prop_assert_eq!(&one_by_one, &expected, "Redis, one by one");
         prop_assert_eq!(&ask(&*self.batched, plans), &expected, "Redis, batched");
-        Ok(expected)
+        Ok(expected.into_iter().map(|(outcome, _)| outcome).collect())
     }
 }
 
-fn ask(store: &dyn Store, plans: &[Plan]) -> Vec<Outcome> {
+/// Each plan's outcome, and the balances that it has found.
+fn ask(store: &dyn Store, plans: &[Plan]) -> Vec<(Outcome, Vec<Balance>)> {
     let call = |plan: &Plan| {
         let (sender, receiver) = mpsc::channel();
-        let callback: Callback = Box::new(move |_, answer| sender.send(answer).unwrap());
-        ((Query { plan: plan.clone(), ..Query::default() }, callback), receiver)
+        let callback: Callback = Box::new(move |query, answer| {
+            let billings = query.plan.charges.iter().filter_map(Charge::billing);
+            let balances = billings.map(|billing| billing.balance.clone()).collect();
+            sender.send((answer.unwrap().outcome, balances)).unwrap();
+        });
+        ((Query::new(plan.clone(), Default::default()), callback), receiver)
     };
     let (batch, receivers): (Vec<_>, Vec<_>) = plans.iter().map(call).unzip();
     store.submit(batch);
-    receivers.iter().map(|receiver| receiver.recv().unwrap().unwrap().outcome).collect()
+    receivers.iter().map(|receiver| receiver.recv().unwrap()).collect()
 }
 
 fn observed(decision: &Decision) -> Expected {

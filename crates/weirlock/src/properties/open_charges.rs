@@ -24,6 +24,22 @@ fn act() -> impl Strategy<Value = Act> {
     ]
 }
 
+/// The extra charge or the refund that brings a `charge`, made at the time `at`, to `total`.
+fn settlement(charge: &Charge, at: Millis, total: u64) -> Charge {
+    if total > charge.cost {
+        return charge.follow_up(Terms::Regardless, total - charge.cost);
+    }
+    // What is kept drains from a bucket first.
+    let limit = charge.counter.limit;
+    let draining = match limit.algorithm {
+        Algorithm::TokenBucket => {
+            u128::from(total) * u128::from(limit.period.millis) / u128::from(limit.amount.max(1))
+        }
+        _ => 0,
+    };
+    Charge { cost: charge.cost - total, ..charge.clone() }.refund(at + draining as Millis)
+}
+
 fn agree(rig: &str, cases: u32) {
     const PERIODS: &[&str] = &["second", "10s", "minute", "day", "month"];
     let url = rig::start(rig);
@@ -45,9 +61,11 @@ fn agree(rig: &str, cases: u32) {
                     Some(plan).filter(|plan| !plan.is_empty())
                 }
                 Act::Settle(index, part) => take(index).map(|(charge, at)| {
-                    Plan::from_iter([
-                        charge.settlement(at, (charge.cost * part / 8).min(MAX_AMOUNT))
-                    ])
+                    Plan::from_iter([settlement(
+                        &charge,
+                        at,
+                        (charge.cost * part / 8).min(MAX_AMOUNT),
+                    )])
                 }),
                 Act::Renew(index) => {
                     take(index).map(|(charge, at)| Plan::from_iter([charge.renewal(at)]))
@@ -101,11 +119,11 @@ fn a_refund_never_creates_quota_and_an_immediate_one_is_whole() {
         for (step, &(pause, reserved, returned, after)) in steps.iter().enumerate() {
             now += pause;
             let total = reserved.saturating_sub(returned);
-            make(reserver.settlement(now, reserved), now);
-            make(oracle.settlement(now, total), now);
+            make(settlement(&reserver, now, reserved), now);
+            make(settlement(&oracle, now, total), now);
             open.push((
                 step + after,
-                Charge { cost: reserved, ..reserver.clone() }.settlement(now, total),
+                settlement(&Charge { cost: reserved, ..reserver.clone() }, now, total),
             ));
             all_immediate &= after == 0;
             for (_, refund) in open.extract_if(.., |(due, _)| *due == step) {

@@ -20,8 +20,8 @@ fn scoring() -> impl Strategy<Value = Scoring> {
         (0..5_u8, 0..30_u8).prop_map(|(signal, points)| HeaderSignal { signal, points }),
     );
     let thresholds = (1..60_u8, prop_oneof![20..101_u8, Just(Scoring::NEVER)], any::<bool>());
-    (steps, mark, option::weighted(0.8, 0..200_u64), thresholds).prop_map(
-        |(mut steps, mark, seen, (tighten_at, challenge_at, shadow))| {
+    (steps, mark, option::weighted(0.8, 0..200_u64), thresholds, any::<bool>()).prop_map(
+        |(mut steps, mark, seen, (tighten_at, challenge_at, shadow), ignores_logins)| {
             let fingerprint = seen.map(|number| Fingerprint::new(number * 0x0123_4567));
             let client = Subject::of("0", 64);
             let mut scoring = Scoring {
@@ -29,11 +29,17 @@ fn scoring() -> impl Strategy<Value = Scoring> {
                 fingerprint,
                 tighten_at,
                 challenge_at,
+                ignores_logins,
                 shadow,
                 ..Scoring::of(client)
             };
             steps.sort_by_key(|&(when, ..)| when as u8);
-            steps.into_iter().for_each(|(when, tally, units)| scoring.add(when, tally, units));
+            for (when, tally, units) in steps {
+                match (when, tally, units % 2) {
+                    (When::Always, Failure, 0) => scoring.take_back(tally, units),
+                    _ => scoring.add(when, tally, units),
+                }
+            }
             scoring
         },
     )

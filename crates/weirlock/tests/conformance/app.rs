@@ -31,12 +31,20 @@ pub(crate) struct Call<'a> {
     pub(crate) from: &'a str,
     pub(crate) caller: Option<&'a Caller>,
     pub(crate) agent: &'a str,
+    pub(crate) accept: Option<&'a str>,
     /// What the app answers.
     pub(crate) status: u16,
 }
 
-pub(crate) const GET: Call<'_> =
-    Call { method: "GET", path: "/", from: ADDRESS, caller: None, agent: "curl/8", status: 200 };
+pub(crate) const GET: Call<'_> = Call {
+    method: "GET",
+    path: "/",
+    from: ADDRESS,
+    caller: None,
+    agent: "curl/8",
+    accept: None,
+    status: 200,
+};
 
 impl Request for Call<'_> {
     fn method(&self) -> &str {
@@ -55,6 +63,7 @@ impl Request for Call<'_> {
     fn header(&self, name: &str) -> Option<HeaderValue> {
         match name {
             "user-agent" => Some(self.agent.as_bytes().into()),
+            "accept" => Some(self.accept?.as_bytes().into()),
             "origin" | "access-control-request-method" => Some(HeaderValue::new()),
             _ => None,
         }

@@ -1,7 +1,13 @@
 //! Refunds, reservations, concurrency and waiting in line.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
+use axum::Router;
+use axum::body::Body;
+use axum::routing::get;
+use http_body_util::BodyExt;
+use tower_service::Service;
 use weirlock::Verdict;
 use weirlock_core::time::{MINUTE, SECOND};
 use weirlock_core::{Caller, LEASE, Rule};
@@ -28,7 +34,7 @@ pub(crate) fn a_listed_status_is_refunded(url: &str) {
     }
 }
 
-pub(crate) fn a_reservation_is_charged_first_and_settled_once(url: &str) {
+pub(crate) fn a_reservation_is_held_first_and_settled_once(url: &str) {
     for algorithm in ALGORITHMS {
         let app = App::new(url, "");
         let limit = format!("10/hour {algorithm}");
@@ -98,6 +104,22 @@ pub(crate) fn slots_are_held_until_released(url: &str) {
     assert!(admitted.is_allowed() && !app.get().is_allowed());
     drop(second);
     assert_eq!(app.admitted(3, GET), 3);
+}
+
+/// A serverless function is frozen as soon as it has read the whole body.
+pub(crate) fn a_body_from_the_layer_ends_after_its_slot_is_free(url: &str) {
+    let app = App::new(url, "[[rule]]\nname = 'jobs'\nconcurrent = 1");
+    let mut router = Router::new().route("/", get(async || "done")).layer(app.shield.layer());
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let peer = SocketAddr::new(GET.from.parse().unwrap(), 1);
+    for _ in 0..20 {
+        let request = http::Request::get("/").extension(peer).body(Body::empty()).unwrap();
+        let response = runtime.block_on(router.call(request)).unwrap();
+        let body = runtime.block_on(response.into_body().collect()).unwrap();
+        assert_eq!(body.to_bytes(), "done");
+        let limits = app.shield.operator().why(GET.from).unwrap().limits;
+        assert!(limits.iter().all(|limit| limit.used == 0), "{limits:?}");
+    }
 }
 
 pub(crate) fn a_lease_is_renewed_and_else_lapses(url: &str) {

@@ -70,11 +70,12 @@ suite! {
     ],
     costs: [
         a_listed_status_is_refunded,
-        a_reservation_is_charged_first_and_settled_once,
+        a_reservation_is_held_first_and_settled_once,
         what_is_spent_is_settled_at_the_end,
         going_over_delays_later_requests,
         a_refund_frees_nothing_in_the_next_window,
         slots_are_held_until_released,
+        a_body_from_the_layer_ends_after_its_slot_is_free,
         a_lease_is_renewed_and_else_lapses,
         a_refusal_holds_no_slot,
         a_spike_waits_in_line,

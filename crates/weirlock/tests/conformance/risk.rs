@@ -33,7 +33,9 @@ pub(crate) fn a_scanner_is_tightened_then_challenged_and_never_banned(url: &str)
         app.advance(SECOND);
         assert_eq!(app.get().verdict, Verdict::Challenge);
     }
-    assert!(app.send(Call { path: "/site.css", ..GET }).is_allowed());
+    let stylesheet = Call { path: "/site.css", ..GET };
+    assert!(!app.send(stylesheet).is_allowed());
+    assert!(app.send(Call { accept: Some("text/css"), ..stylesheet }).is_allowed());
     assert_eq!(app.send(Call { from: "192.0.2.6", ..GET }).quota.unwrap().limit(), 1000);
     let why = app.shield.operator().why(ADDRESS).unwrap();
     assert_eq!((why.strikes, why.risk.reasons()[0].0), (0, Signal::Miss));
@@ -171,12 +173,13 @@ pub(crate) fn a_tightened_limit_tells_when_the_score_has_faded(url: &str) {
     assert_eq!(app.admitted(60, GET) + app.admitted(4, WRONG), 64);
     for _ in 0..40 {
         app.advance(SECOND);
-        assert_eq!(app.get().verdict, Verdict::Throttle);
+        assert_eq!(app.send(RIGHT).verdict, Verdict::Throttle);
     }
-    let wait = app.get().retry_after_seconds().unwrap() * SECOND;
+    assert!(app.get().is_allowed(), "failed logins tighten nothing else");
+    let wait = app.send(RIGHT).retry_after_seconds().unwrap() * SECOND;
     assert!(wait < HOUR);
     app.advance(wait);
-    assert!(app.get().is_allowed());
+    assert!(app.send(RIGHT).is_allowed());
 }
 
 pub(crate) fn a_pass_earns_its_own_ban_and_lifts_none(url: &str) {
