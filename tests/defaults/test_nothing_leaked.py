@@ -85,8 +85,8 @@ def test_commands_take_the_plain_value(serve, store, weirlock, by, value, typed)
 def test_a_saved_download_is_private(tmp_path):
     with Publisher("203.0.113.7\n") as publisher:
         Shield(store=f"local://{tmp_path}/table", deny=[{"url": publisher.url}])
-    (copy,) = tmp_path.glob("tables/download-*")
-    assert stat.S_IMODE(copy.stat().st_mode) == 0o600
+    modes = [stat.S_IMODE(file.stat().st_mode) for file in tmp_path.glob("tables/download-*")]
+    assert modes == [0o600] * 3
 
 
 def test_a_captchas_secret_travels_only_over_https():

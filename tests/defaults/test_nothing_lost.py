@@ -43,6 +43,21 @@ def test_a_reboot_keeps_quotas_bans_and_overrides(machine):
     assert stat.S_IMODE(copy.stat().st_mode) == 0o600
 
 
+def test_a_reboot_during_an_outage_of_redis_loses_no_usage(machine, redis):
+    env = {"WEIRLOCK_STORE": redis.url}
+    redis.kill()
+    assert machine.run("spend(6)", env=env) == "6"
+    machine.reboot()
+    redis.start()
+    paid = """
+import pathlib, time
+spend(12)
+while list(pathlib.Path.home().glob("**/*.saved")):
+    time.sleep(0.1)
+"""
+    assert machine.run(paid, env=env) == "4"
+
+
 def test_uvicorn_saves_its_last_request_and_the_secret(machine):
     settings = {"rules": GATED, "challenge": {"difficulty": 1}, "exempt": [], "workers": 2}
     with server_on(machine, **settings) as server:

@@ -104,8 +104,8 @@ def test_an_event_that_an_outage_holds_back_comes_once_afterwards(redis):
     admitted(shield, 60)
     stop(redis, shield)
     admitted(shield, 25)
-    restart(redis, shield)
     assert "quota" not in [event.kind for event in events]
+    restart(redis, shield)
     admitted(shield, 5)
     wait_until(lambda: shield.health() and [event.kind for event in events].count("quota") == 1)
 

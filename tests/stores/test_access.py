@@ -22,7 +22,7 @@ def failure(url, caplog):
     shield = Shield(store=url, store_timeout="1s")
     assert all(shield.check_sync("9/day", "job").degraded for _ in range(5))
     error = wait_until(lambda: shield.health().error)
-    assert len(caplog.records) == 1
+    assert len(wait_until(lambda: caplog.records)) == 1
     assert "hunter2" not in caplog.text + repr(shield.health())
     caplog.clear()
     return error
@@ -114,6 +114,7 @@ def test_the_documented_acls_are_enough(tmp_path, weirlock, caplog):
         ):
             assert "hunter2" not in weirlock(*command, on=on).stdout
         assert [node("ACL", "LOG") for node in rig.primaries] == [[]] * 3
+        wait_until(lambda: caplog.records)
         assert [record.message.split()[0] for record in caplog.records] == ["ban"]
 
 

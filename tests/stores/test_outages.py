@@ -308,4 +308,4 @@ def test_manual_bans_that_redis_lost_are_reported(redis, caplog):
     shield.operator.ban("user:5")
     redis("FLUSHALL")
     wait_until(lambda: shield.check_sync("unlimited", "user:5"))
-    assert "has lost its manual bans" in caplog.text
+    wait_until(lambda: "has lost its manual bans" in caplog.text)
