@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::error::SettingError;
 use super::fields::Fields;
-use super::keys::{self, MAX_CONCURRENT};
+use super::keys::{self, MAX_CONCURRENT, MAX_PERCENT};
+use super::read_billing::overage;
 use super::read_selector::selector;
 use super::review::review;
 use super::setting::{Setting, Value};
@@ -14,7 +15,8 @@ use crate::limit::{ANONYMOUS, DEFAULT};
 use crate::request::route::Routes;
 use crate::rule::{Counting, LIMITS, MESSAGES, SLOTS, Tiers};
 use crate::text::quoted;
-use crate::{Counter, Limit, Limits, Mode, Notify, OnStoreError, Rule, Statuses};
+use crate::time::YEAR;
+use crate::{Counter, Limit, Limits, Mode, Notify, OnStoreError, Rule, Shown, Statuses};
 
 pub(super) const MODES: [Mode; 2] = [Mode::Enforce, Mode::Shadow];
 pub(super) const ON_STORE_ERROR: [OnStoreError; 3] =
@@ -40,6 +42,7 @@ pub(super) fn all(site: Option<&Setting>, listed: Option<&Setting>) -> Result<Ru
     if let Some(limit) = site {
         let mut rule = Rule::without_limits("site");
         rule.limits = rates(&rule, limit, LIMITS).map_err(|error| error.under("limit"))?;
+        rule.is_site_wide = true;
         rules.routes.insert("/**", 0).expect("the pattern is valid");
         names.insert(rule.name.clone());
         rules.all.push(rule.into());
@@ -76,7 +79,9 @@ pub(super) fn all(site: Option<&Setting>, listed: Option<&Setting>) -> Result<Ru
         };
         let own =
             list.items().iter().map(|item| item.read(r#"a route like "GET /search""#, &mut add));
-        patterns.push(own.collect::<Result<_, _>>().map_err(named)?);
+        let own: Vec<_> = own.collect::<Result<_, _>>().map_err(named)?;
+        rule.is_site_wide = own.iter().any(|route| route.rsplit(' ').next() == Some("/**"));
+        patterns.push(own);
         rules.all.push(rule.into());
     }
     let reviews = rules
@@ -141,9 +146,16 @@ fn rule(name: &str, setting: &Setting, fields: &Fields<'_>) -> Result<Rule, Sett
             .transpose()?,
         refund_on: fields.read("refund_on", statuses)?.unwrap_or_default(),
         challenges: fields.choice("challenge", [()])?.is_some(),
+        denies: fields.value("deny", Setting::flag)?,
         ..Rule::without_limits(name)
     };
-    if ["limit", "concurrent", "messages", "challenge"].iter().all(|k| fields.get(k).is_none()) {
+    let limits =
+        ["limit", "concurrent", "messages", "challenge"].iter().any(|k| fields.get(k).is_some());
+    if rule.denies && (limits || rule.meter.is_some()) {
+        return Err(
+            setting.error(r#"a rule with "deny" lets nothing pass, so it can have no limit"#)
+        );
+    } else if !rule.denies && !limits {
         return Err(setting.error(
             r#"give it a "limit", such as "10/minute", or "concurrent", "messages" or "challenge""#,
         ));
@@ -166,6 +178,11 @@ fn rule(name: &str, setting: &Setting, fields: &Fields<'_>) -> Result<Rule, Sett
     {
         return Err(cost.error("this cost is more than the limit can hold, so nothing would pass"));
     }
+    rule.cost_header = fields.read("cost_header", |s| cost_header(&rule, s))?;
+    rule.reserves = rule.cost_header.is_some();
+    let status = fields.read("status", status)?.unwrap_or(429);
+    let has_headers = fields.value("headers", Setting::flag)?;
+    rule.shown = Shown::new(rule.meter(), has_headers, status, rule.cost.is_some());
     rule.messages = fields.read("messages", |s| rates(&rule, s, MESSAGES))?.unwrap_or_default();
     rule.concurrent =
         fields.read("concurrent", |s| tiers(&rule, s, SLOTS, slots))?.unwrap_or_default();
@@ -173,21 +190,39 @@ fn rule(name: &str, setting: &Setting, fields: &Fields<'_>) -> Result<Rule, Sett
     let patient =
         |s: &Setting| rule.clone().with_max_wait(s.duration()?).map_err(|m| s.error(m.message));
     rule = fields.read("max_wait", patient)?.unwrap_or(rule);
-    rule.timezone =
-        fields.read("timezone", |s| match rule.limits().any(|l| l.can_follow_a_calendar()) {
-            true => s.read("a time zone", parse_zone),
-            false => Err(s.error(r#"it affects only fixed windows of whole days, like "100/day""#)),
-        })?;
+    rule.pricing.overage = fields.read("overage", |s| overage(&rule, s))?.unwrap_or_default();
+    rule.timezone = fields.read("timezone", |s| match rule.limits().any(|l| l.is_quota()) {
+        true => s.read("a time zone", parse_zone),
+        false => Err(s.error(r#"it affects only fixed windows of whole days, like "100/day""#)),
+    })?;
     Ok(rule)
 }
 
+fn cost_header(rule: &Rule, setting: &Setting) -> Result<Arc<str>, SettingError> {
+    if rule.meter.is_some() {
+        return Err(
+            setting.error(r#"a "meter" is settled by the app's code: leave one of them out"#)
+        );
+    } else if rule.limits.0.is_empty() {
+        return Err(setting.error(r#"the rule needs a "limit" to charge the cost to"#));
+    }
+    setting.header_name().map(Arc::from)
+}
+
 fn notify(rule: &Rule, setting: &Setting) -> Result<Option<Arc<Notify>>, SettingError> {
-    let percents = setting.items().iter().map(|item| Ok(item.integer(1, 100)? as u8));
+    let percents = setting.items().iter().map(|item| Ok(item.integer(1, MAX_PERCENT)? as u16));
     let percents = Vec::from_iter(percents.collect::<Result<BTreeSet<_>, SettingError>>()?);
     if rule.limits.0.is_empty() {
         return Err(setting.error(r#"the rule needs a "limit" to take percentages of"#));
     }
-    Ok((!percents.is_empty()).then(|| Notify { percents, is_metered: rule.meter.is_some() }.into()))
+    Ok((!percents.is_empty()).then(|| Notify { percents }.into()))
+}
+
+fn status(setting: &Setting) -> Result<u16, SettingError> {
+    match setting.integer(402, 503) {
+        Ok(status @ (402 | 403 | 429 | 503)) => Ok(status as u16),
+        _ => Err(setting.error("use 402, 403, 429 or 503")),
+    }
 }
 
 /// Statuses and classes of them: `[422, "5xx"]`.
@@ -242,10 +277,25 @@ fn tiers(
         let context = |error: SettingError| error.under(&format!("tier {}", quoted(&name)));
         tiers.0.push(tier(&name, value).map_err(context)?);
     }
-    if !tiers.0.iter().any(|(name, _)| [DEFAULT, ANONYMOUS].contains(&&**name)) {
+    if tiers.0.iter().any(|(name, _)| [DEFAULT, ANONYMOUS].contains(&&**name)) {
+        return Ok(tiers);
+    }
+    // A meter is mostly charged for known plans. Anyone else gets the smallest of them.
+    let smallest = tiers.0.iter().map(|(_, counters)| counters).min_by_key(|c| in_a_year(c));
+    let Some(smallest) = smallest.filter(|_| rule.meter.is_some()) else {
         return Err(
             setting.error(r#"add a "default" or an "anonymous" tier, for all other clients"#)
         );
-    }
+    };
+    let limits: Vec<_> = smallest.iter().map(|counter| counter.limit).collect();
+    tiers.0.push((ANONYMOUS.into(), counting(&rule.name, ANONYMOUS, &limits)));
     Ok(tiers)
+}
+
+/// The most that these `counters` let through in a year.
+fn in_a_year(counters: &[Arc<Counter>]) -> u128 {
+    let of_limit = |limit: Limit| {
+        u128::from(limit.amount) * u128::from(YEAR) / u128::from(limit.period.millis)
+    };
+    counters.iter().map(|counter| of_limit(counter.limit)).min().unwrap_or(u128::MAX)
 }

@@ -63,6 +63,8 @@ pub enum Endpoint {
 pub struct Login {
     pub username: Option<String>,
     pub password: Option<String>,
+    /// It is read for each connection, as a cloud's tokens expire.
+    pub password_file: Option<PathBuf>,
 }
 
 /// How a server's certificate is checked, and PEM files for that.
@@ -97,6 +99,7 @@ const OPTIONS: &[&str] = &[
     "db",
     "username",
     "password",
+    "password-file",
     "sentinel-username",
     "sentinel-password",
     "ssl-ca-certs",
@@ -177,7 +180,11 @@ impl RedisUrl {
         let mut url = Self {
             topology: Topology::Single,
             endpoints: Vec::new(),
-            login: Login { username: decoded(username), password: decoded(password) },
+            login: Login {
+                username: decoded(username),
+                password: decoded(password),
+                password_file: None,
+            },
             sentinel_login: Login::default(),
             database: 0,
             tls: scheme.starts_with("rediss").then(Tls::default),
@@ -195,7 +202,10 @@ impl RedisUrl {
             url.read_servers(scheme, hosts, path.trim_end_matches('/'))?;
         }
         url.read_options(query)?;
-        if url.login.username.is_some() && url.login.password.is_none() {
+        let Login { username, password, password_file } = &url.login;
+        if password.is_some() && password_file.is_some() {
+            return Err(Mistake::new("give either a password or a password_file"));
+        } else if username.is_some() && password.is_none() && password_file.is_none() {
             return Err(Mistake::new(r#"write "USER:PASSWORD@HOST", or ":PASSWORD@HOST""#));
         } else if url.topology == Topology::Cluster && url.database != 0 {
             return Err(Mistake::new("a cluster has only database 0"));
@@ -251,6 +261,7 @@ impl RedisUrl {
                     self.shown += &format!("?db={}", self.database);
                 }
                 "password" => self.login.password = decoded(value),
+                "password-file" => self.login.password_file = decoded(value).map(PathBuf::from),
                 "sentinel-username" => self.sentinel_login.username = decoded(value),
                 "sentinel-password" => self.sentinel_login.password = decoded(value),
                 "username" => self.login.username = decoded(value),
