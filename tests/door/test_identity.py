@@ -9,6 +9,7 @@ import pytest
 from fastapi import Depends, Header, HTTPException
 from fastapi.responses import JSONResponse
 from rigs.asgi import call, ok, shielded, statuses
+from rigs.processes import wait_until
 
 from weirlock import BadCredential, Caller, PolicyError, Shield
 
@@ -38,13 +39,23 @@ def test_each_tier_gets_its_limit():
     assert [statuses(app, *"/" * 9, headers=key).count(200) for key in keys] == [1, 3, 9]
 
 
+def without_last_addresses(keys):
+    """A thread writes those, so they may or may not be there yet."""
+    return [key for key in keys if not key.endswith(b":AAAAAAAN")]
+
+
 def test_made_up_keys_gain_no_quota_and_no_storage(redis):
     app, _ = shielded(identify=by_key, limit="3/minute", store=redis.url, store_timeout="10s")
     replies = [call(app, headers={"x-api-key": f"guess-{n}"}) for n in range(50)]
     assert [reply.status_code for reply in replies].count(200) == 3
     call(app, headers={"x-api-key": "free"})
-    counters = [key for key in redis.client.keys("*") if b":key:" in key or b"}:" not in key]
-    assert len(counters) == 2
+
+    def counters():
+        keys = without_last_addresses(redis.client.keys("*"))
+        return [key for key in keys if b":key:" in key or b"}:" not in key]
+
+    # A count for the address, and a count and a tier for the real key.
+    wait_until(lambda: len(counters()) == 3)
     assert not redis.client.keys("*guess*") + redis.client.keys("*secret*")
 
 
@@ -104,7 +115,7 @@ def test_awkward_ids_are_bounded_and_apart(redis):
     )
     assert statuses(app, *"/" * 20) == [200] * 10 + [429] * 10
     keys = redis.client.keys("*:user:*")
-    assert len(keys) == 10
+    assert len(without_last_addresses(keys)) == 10
     assert all(len(key) < 110 and key.count(b"{") == key.count(b"}") == 1 for key in keys)
 
 

@@ -6,14 +6,17 @@ from functools import cached_property
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from weirlock._asgi.body import peek
+from weirlock._asgi.body import ReadAhead
+from weirlock._asgi.caller_dependency import CallerDependency, Solution
 from weirlock._asgi.installation import Installation
 from weirlock._asgi.lifespan import with_lifespan_work
 from weirlock._asgi.responder import Responder
 from weirlock._asgi.route_limits import RouteTable
+from weirlock._asgi.route_tree import route_path
+from weirlock._asgi.token_route import watching_the_grant
 from weirlock._asgi.tracing import Traced
 from weirlock._asgi.websocket import with_message_limits
-from weirlock._core.driver import NEED_CALLER, PROCEED, REFUSE, RESPOND, drive
+from weirlock._core.driver import ASK_STORE, NEED_CALLER, PROCEED, REFUSE, RESPOND, drive
 from weirlock._core.events import starting
 from weirlock._core.identity import BadCredential
 from weirlock._core.threads import in_thread, next_turn
@@ -60,53 +63,72 @@ class Middleware:
             return
 
         routes, has_body, traced = self.routes, False, None
-        route = routes.find(scope)
+        route = routes.find(scope) if routes.has_limits else routes.none
         if scope.get("method") == "OPTIONS" and scope.get("http_version") in ("2", "3"):
             # A preflight is free, and has no body.
-            has_body, receive = await peek(receive)
+            body = ReadAhead(receive)
+            has_body, receive = await body.has_body(), body.receive
         can_identify = door.identifier is not None and self._identifies
         if door.tracing:
             send = traced = Traced(door, scope, send, routes)
         visit = Visit.arrive(door.engine, scope, send, route.early, routes, can_identify, has_body)
-        visit.route = route
-        app, refusal = self.app, None
+        app, solution = self.app, None
         try:
-            step = visit.next
-            if step == NEED_CALLER:
-                app = await self._identify(visit, scope)
+            if not visit.enter_at_once(route):
                 step = visit.next
-            if has_waited := step > RESPOND:
-                step = await drive(visit, door.mailboxes, receive)
-            if step == REFUSE and kind == "http" and self._responder.answers_alone:
-                refusal = visit.end_refused()
-            if not has_waited and visit.is_timed:
-                await next_turn()
+                if step == NEED_CALLER:
+                    if isinstance(door.identifier, CallerDependency):
+                        solution = Solution(door.identifier, scope, routes.nodes, receive)
+                        receive = solution.body.receive
+                    app = await self._identify(visit, scope, solution)
+                    step = visit.next
+                has_waited = step > RESPOND
+                # The usual wait needs no coroutine of its own.
+                if step == ASK_STORE:
+                    await door.mailboxes.ask(visit)
+                    step = visit.next
+                if step > RESPOND:
+                    step = await drive(visit, door.mailboxes, receive)
+                refusal = None
+                if step == REFUSE and kind == "http" and self._responder.answers_alone:
+                    refusal = visit.end_refused()
+                if not has_waited and visit.is_timed:
+                    await next_turn()
 
-            scope[door.key] = visit
-            if refusal:
-                await send(refusal[0])
-                await send(refusal[1])
-                return
-            if step != PROCEED:
-                app = self._responder.response(visit, scope)
-            elif kind == "websocket":
+                scope[door.key] = visit
+                if refusal:
+                    await send(refusal[0])
+                    await send(refusal[1])
+                    return
+                if step != PROCEED:
+                    app = self._responder.response(visit, scope)
+            if kind == "websocket" and visit.next == PROCEED:
                 app = with_message_limits(app, visit, door.mailboxes)
+            elif routes.token_paths and route_path(scope) in routes.token_paths:
+                receive = watching_the_grant(receive, visit)
             await app(scope, receive, visit.send)
         except Exception:
             # That response comes from further out, and doesn't pass through `send`.
             visit.responded(500)
             if traced:
                 traced.annotate()
+            if settling := visit.finish():
+                await drive(settling, door.mailboxes)
             raise
         finally:
-            visit.finish()
+            settling = visit.finish()
+            if solution:
+                await solution.close()
+        # The response has gone, but a serverless host may freeze the process once this returns.
+        if settling:
+            await drive(settling, door.mailboxes)
 
-    async def _identify(self, visit: Visit, scope: Scope) -> ASGIApp:
+    async def _identify(self, visit: Visit, scope: Scope, solution: Solution | None) -> ASGIApp:
         """Give the visit its caller. Return the app, or what answers if `identify` has failed."""
         assert self.door.identifier is not None
         app, caller, is_bad = self.app, None, False
         try:
-            caller = await self.door.identifier(scope)
+            caller = await (solution.find_caller() if solution else self.door.identifier(scope))
         except BadCredential:
             is_bad = True
         except Exception as error:

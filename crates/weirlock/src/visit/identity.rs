@@ -7,6 +7,7 @@ use weirlock_core::{
     Verification, Verified,
 };
 
+use super::payer::CallerSource;
 use super::{Input, Next, State, Visit};
 use crate::login::{Bar, Credentials};
 
@@ -21,8 +22,11 @@ impl Visit {
         }
         let engine = &self.engine;
         let planner = &self.planner;
-        let (is_wanted, is_allowed) = engine.with_context(|context| {
-            (planner.wants_caller(!self.rules.is_empty(), context), planner.is_allowed(context))
+        let mut is_allowed = false;
+        let is_wanted = engine.with_context(|context| {
+            is_allowed = planner.is_allowed(context);
+            self.caller_source == CallerSource::BeingAsked
+                || planner.wants_caller(!self.rules.is_empty(), context)
         });
         // After an idle period, this host's copy of the bans may be out of date. The address may be
         // unbanned or the caller allowed by now, so find the caller anyway.
@@ -47,6 +51,9 @@ impl Visit {
 
     /// Goes on once the caller is known, or known to be nobody.
     fn identified(&mut self, request: &impl Request) -> Next {
+        if self.caller_source == CallerSource::Unasked {
+            self.caller_source = CallerSource::Asked;
+        }
         let login = &self.engine.login;
         let address = self.address();
         let shown = self.credentials;
@@ -63,13 +70,18 @@ impl Visit {
 
     /// The response is the same for a right guess as for a wrong one.
     fn refuse_barred(&mut self, bar: Bar, request: &impl Request) -> Next {
+        // This keeps an idle worker looking for an operator's changes, one of which may lift the bar.
+        self.engine.decider.store.is_ready();
         self.caller = None;
+        self.caller_source = CallerSource::Asked;
         self.conclude(Decision::refusal(Verdict::Throttle, Some(bar.wait)).into(), request)
     }
 
-    /// The policy's `[callers]` applies only to the request's first decision.
+    /// The policy's `[callers]` applies only to the request's first decision, unless that had no
+    /// need of a caller.
     fn policy_identifies(&self) -> bool {
-        self.paid.is_empty() && self.policy().identifies()
+        let is_due = self.paid.is_empty() || self.caller_source == CallerSource::BeingAsked;
+        is_due && self.policy().identifies()
     }
 
     /// Records the app's answer. If the app names no caller, this tries the policy's `[callers]`.
@@ -110,7 +122,7 @@ impl Visit {
             Verified::Caller(caller) => self.take_identity(Ok(Some(caller))),
             Verified::Wrong => self.take_identity(Err(BadCredential)),
             Verified::Ambiguous => self.is_ambiguous = self.policy().mode == Mode::Enforce,
-            Verified::UnknownKey => self.engine.source.refetch_keys(&self.engine.host),
+            Verified::UnknownKey => self.ask_for_new_keys(),
             Verified::Unaccepted(warning) => self.engine.warn(warning),
             Verified::Nobody => {}
         }
@@ -125,6 +137,8 @@ impl Visit {
             }
             Ok(named) => self.caller = named.map(Box::new).or(self.caller.take()),
             Err(_) if self.is_off() || std::mem::replace(&mut self.has_guessed, true) => {}
+            Err(_) if self.policy().bots.as_ref().is_some_and(|b| b.bad_credentials.is_empty()) => {
+            }
             Err(_) => {
                 self.planner.note_login(true);
                 self.engine.login.forget(self.address(), self.credentials);
