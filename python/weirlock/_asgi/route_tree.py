@@ -1,19 +1,16 @@
-"""An app's routes, as plain data.
-
-FastAPI before 0.137 copies an included router's routes into the app. Later versions keep routers
-as nodes, and give each route's full path and dependencies through `iter_route_contexts`.
-"""
+"""An app's routes, as plain data."""
 
 import operator
 import re
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from re import Pattern
 from typing import Any
 
-from starlette.routing import Host, Mount, WebSocketRoute
+from starlette.routing import Host, Match, Mount, WebSocketRoute
 from starlette.types import Scope
+
+from weirlock._core import internals
 
 WEBSOCKET = "WEBSOCKET"
 ANY = "*"
@@ -32,6 +29,8 @@ class Endpoint:
     """The fixed start of the path, up to a slash: "/users/" for "/users/{id}"."""
     methods: frozenset[str]
     function: object
+    declared: object
+    """The framework's route object."""
     dependencies: Sequence[tuple[object, ...]]
     """One chain for each dependency: `(a, b)` if the route depends on `a`, and `a` on `b`."""
 
@@ -58,18 +57,17 @@ class Reader:
         self._known: dict[tuple[int, str], tuple[Any, list[Any], list[Endpoint | Branch]]] = {}
 
     def read(self, routes: Iterable[Any], prefix: str = "") -> list[Endpoint | Branch]:
-        flatten = getattr(sys.modules.get("fastapi.routing"), "iter_route_contexts", iter)
         nodes: list[Endpoint | Branch] = []
         for route in list(routes):
             known, contents = self._known.get((id(route), prefix)), _contents(route)
             if known is None or not _are_same(known[1], contents):
-                found = [node for each in flatten([route]) if (node := self._node(each, prefix))]
+                inner = internals.routes_in(route)
+                found = [node for each in inner if (node := self._node(*each, prefix))]
                 known = self._known[id(route), prefix] = route, contents, found
             nodes += known[2]
         return nodes
 
-    def _node(self, route: Any, prefix: str) -> Endpoint | Branch | None:
-        original = getattr(route, "original_route", route)
+    def _node(self, route: Any, original: Any, prefix: str) -> Endpoint | Branch | None:
         if isinstance(original, Host | Mount):
             by_host = isinstance(original, Host)
             template = route.host + prefix if by_host else prefix + route.path
@@ -87,7 +85,8 @@ class Reader:
             folder="" if ignores_case else folder_of(route.path.partition("{")[0]),
             methods=frozenset([WEBSOCKET] if is_websocket else route.methods or [ANY]),
             function=route.endpoint,
-            dependencies=list(_chains(getattr(route, "dependant", None), ())),
+            declared=original,
+            dependencies=list(_chains(internals.dependant_of(route, original), ())),
         )
 
 
@@ -101,7 +100,7 @@ def _contents(route: Any) -> list[Any]:
         return []
     if isinstance(route, Host | Mount):
         routes = _routes_in(route)
-    elif router := getattr(route, "original_router", None):
+    elif router := internals.included_router(route):
         routes = router.routes
     else:
         # We can't tell whether it has changed. A new object makes it count as changed.
@@ -135,6 +134,24 @@ def template_for(nodes: Iterable[Endpoint | Branch], path: str, method: str = AN
             if method == ANY or node.methods & {method, ANY}:
                 return node.template
     return None
+
+
+def way_to(
+    nodes: Iterable[Endpoint | Branch], scope: Scope
+) -> Iterator[tuple[Endpoint | Branch, Scope]]:
+    """The mounts that the request will enter, and then its route, each with its path parameters."""
+    path, method = route_path(scope), scope.get("method", WEBSOCKET)
+    methods = {method} if method == WEBSOCKET else {method, ANY}
+    for node in nodes:
+        if isinstance(node, Branch):
+            kind, changes = node.route.matches(scope)
+            if kind == Match.FULL:
+                yield node, changes["path_params"]
+                yield from way_to(node.children, {**scope, **changes})
+                return
+        elif node.methods & methods and (match := node.pattern.match(path)):
+            yield node, match.groupdict()
+            return
 
 
 def folder_of(path: str) -> str:

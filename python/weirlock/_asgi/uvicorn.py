@@ -4,11 +4,13 @@ uvicorn keeps no record of the peer where an app could find it, and any middlewa
 wrap `receive` and `send`. So its own middleware is made to note the peer first.
 """
 
-from functools import cache, lru_cache, wraps
+from functools import cache, lru_cache
+from importlib.util import find_spec
 from typing import Any
 
-from starlette.types import Receive, Scope, Send
+from starlette.types import Scope
 
+from weirlock._core.internals import before_uvicorn_rewrites
 from weirlock._core.requests import CONNECTION
 
 # An address that is reserved for documentation, so that no list of real proxies holds it.
@@ -18,20 +20,14 @@ _STRANGER = "192.0.2.255"
 @cache
 def keep_true_peers() -> None:
     """Have uvicorn, if it is installed, put `CONNECTION` in each scope."""
-    try:
-        from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
-    except ImportError:
-        return
-    rewrite: Any = ProxyHeadersMiddleware.__call__
+    if find_spec("uvicorn"):
+        before_uvicorn_rewrites(_note_peer)
 
-    @wraps(rewrite)
-    async def note_and_rewrite(self: Any, scope: Scope, receive: Receive, send: Send) -> None:
-        # An app may add this middleware a second time, further in.
-        peer = scope[CONNECTION][0] if CONNECTION in scope else scope.get("client")
-        scope[CONNECTION] = (peer, _trusts_everyone(self))
-        await rewrite(self, scope, receive, send)
 
-    ProxyHeadersMiddleware.__call__ = note_and_rewrite  # type: ignore[assignment, method-assign]
+def _note_peer(scope: Scope, middleware: Any) -> None:
+    # An app may add this middleware a second time, further in.
+    peer = scope[CONNECTION][0] if CONNECTION in scope else scope.get("client")
+    scope[CONNECTION] = (peer, _trusts_everyone(middleware))
 
 
 @lru_cache(maxsize=8)

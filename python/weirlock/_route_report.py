@@ -15,9 +15,12 @@ from weirlock._asgi.installation import Installation, installations
 from weirlock._asgi.route_limits import RouteTable
 from weirlock._asgi.route_tree import ANY, WEBSOCKET, Branch, Endpoint
 from weirlock._core.door import Door
-from weirlock._core.frameworks import is_wsgi, takes
+from weirlock._core.frameworks import is_django, is_flask, is_wsgi, takes
 from weirlock._core.login import LoginGuard
-from weirlock._native import PolicyError
+from weirlock._core.test_runners import Tests
+from weirlock._native import Engine, PolicyError
+from weirlock._views.listing import views_of
+from weirlock._views.routes import Route as View
 
 
 @dataclass
@@ -43,7 +46,7 @@ class Route:
 def report_routes(target: str, is_factory: bool, as_json: bool) -> int:
     """Print the report for `module:app`, and return the exit status."""
     # Importing the app builds its shield, which must not make a store.
-    Door.isolated = True
+    Tests.are_announced = True
     sys.path.insert(0, "")
     try:
         with redirect_stdout(sys.stderr):
@@ -59,14 +62,17 @@ def report_routes(target: str, is_factory: bool, as_json: bool) -> int:
         cause = "" if isinstance(error, PolicyError) else f"can't import {target}: "
         print(f"error: {cause}{error}", file=sys.stderr)
         return 2
-    tables = [installation.routes for installation in _installations(app)]
-    if not tables:
+    if tables := [installation.routes for installation in _installations(app)]:
+        doors, routes = [table.door for table in tables], list(_routes(tables))
+    else:
+        doors, views = views_of(app)
+        routes = [_view(doors, view, method) for view in views for method in view.methods()]
+    if not doors:
         print(f"error: {target} {_why_no_routes(app)}", file=sys.stderr)
         return 1
 
-    routes = list(_routes(tables))
     used = {applied.rule for route in routes for applied in route.limits}
-    unused = [name for t in tables for name, *_ in t.door.engine.rules() if name not in used]
+    unused = [name for door in doors for name, *_ in door.engine.rules() if name not in used]
     report = {"routes": [*map(asdict, routes)], "unmatched_rules": unused}
     text = json.dumps(report, indent=2) if as_json else "\n".join(_lines(routes, unused))
     try:
@@ -80,7 +86,9 @@ def report_routes(target: str, is_factory: bool, as_json: bool) -> int:
 def _why_no_routes(app: object) -> str:
     if takes(app, 0):
         return "is a function: if it makes the app, add --factory"
-    if is_wsgi(app):
+    if is_django(app):
+        return 'has no shield: add "weirlock.django.Middleware" to MIDDLEWARE'
+    if is_wsgi(app) and not is_flask(app):
         return "is a WSGI app, whose routes can't be listed: `weirlock check` lists the rules"
     return "has no shield: call shield.install(app)"
 
@@ -100,12 +108,9 @@ def _routes(tables: list[RouteTable]) -> Iterator[Route]:
 
 
 def _route(tables: list[RouteTable], route: Route, endpoint: Endpoint | None) -> Route:
-    method = "GET" if route.method == WEBSOCKET else route.method
     for table in tables:
         engine = table.door.engine
-        matching = engine.rules_for(method, route.path[route.path.find("/") :])
-        route.exempt |= matching is None
-        route.limits += [Applied(*rule, some_paths=not wholly) for rule, wholly in matching or ()]
+        _add_policys_rules(engine, route)
         own = table.limits_of(endpoint, route.method) if endpoint else table.none
         metered = [rule for meter in own.meters for rule in engine.rules(meter)]
         guards = [each for each in _login_guards(endpoint) if each._door is table.door]
@@ -113,6 +118,22 @@ def _route(tables: list[RouteTable], route: Route, endpoint: Endpoint | None) ->
         described = [*map(engine.describe, own.rules.values()), *metered, *guarded]
         route.limits += [Applied(*rule, some_paths=False) for rule in described]
     return route
+
+
+def _view(doors: list[Door], view: View, method: str) -> Route:
+    route = Route(method, view.template)
+    for door in doors:
+        _add_policys_rules(door.engine, route)
+        own = map(door.engine.describe, view.rules(door, method).values())
+        route.limits += [Applied(*rule, some_paths=False) for rule in own]
+    return route
+
+
+def _add_policys_rules(engine: Engine, route: Route) -> None:
+    method = "GET" if route.method == WEBSOCKET else route.method
+    matching = engine.rules_for(method, route.path[route.path.find("/") :])
+    route.exempt |= matching is None
+    route.limits += [Applied(*rule, some_paths=not wholly) for rule, wholly in matching or ()]
 
 
 def _login_guards(endpoint: Endpoint | None) -> list[LoginGuard]:
