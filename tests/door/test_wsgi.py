@@ -27,7 +27,7 @@ def test_it_follows_the_specification_and_keeps_the_apps_own_header():
     app = validator(Shield(limit="1/day").wsgi(validator(hello)))
     first, second, head = get(app), get(app), get(app, method="HEAD")
     assert first.headers.getlist("x-ratelimit-limit") == ["own"]
-    assert first.headers["x-ratelimit-remaining"] == "0"
+    assert "x-ratelimit-remaining" not in first.headers
     assert (second.status, head.status_code, head.data) == ("429 Too Many Requests", 429, b"")
 
 
@@ -117,12 +117,12 @@ def test_flasks_own_handler_for_a_refusal_wins():
 
 def test_the_wrong_door_is_an_error_that_names_the_right_one():
     app = flask.Flask(__name__)
-    for wsgi_app in (app, app.wsgi_app, hello):
+    for wsgi_app in (app.wsgi_app, hello):
         with pytest.raises(TypeError, match=r"shield\.wsgi\(app\)"):
             Shield().install(wsgi_app)
     with pytest.raises(TypeError, match=r"shield\.install\(app\)"):
         Shield().wsgi(FastAPI())
-    with app.test_request_context(), pytest.raises(RuntimeError, match=r"shield\.wsgi\(app\)"):
+    with app.test_request_context(), pytest.raises(RuntimeError, match=r"shield\.install\(app\)"):
         Shield().caller(flask.request)
 
 
@@ -133,3 +133,11 @@ def test_dropping_the_result_gets_a_warning():
 
     with pytest.warns(RuntimeWarning, match="not limited"):
         forget()
+
+
+def test_a_status_without_a_phrase_is_answered():
+    def app(environ, start_response):
+        raise HTTPException(499, "The client has gone")
+
+    response = Client(Shield(limit="1/day").wsgi(app)).get("/")
+    assert (response.status_code, response.text) == (499, "The client has gone")

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 from rigs.doors import Client
@@ -29,19 +30,27 @@ POLICY = {
 SERVERS = [
     *(f"{app} {kind}" for app in ("flask", "django") for kind in ("sync", "gthread", "gevent")),
     "django asgi",
+    "flask gthread wrapped",
+    "django sync wrapped",
+    "django asgi wrapped",
 ]
 
 
 @pytest.fixture(scope="module", params=SERVERS)
 def server(request, tmp_path_factory, shared_redis):
-    (app, kind), folder = request.param.split(), tmp_path_factory.mktemp("wsgi")
-    settings = {**POLICY, "store": shared_redis.url, "name": f"{app}-{kind}"}
+    (app, kind, *wrapped), folder = request.param.split(), tmp_path_factory.mktemp("wsgi")
+    settings = {**POLICY, "store": shared_redis.url, "name": request.param.replace(" ", "-")}
     settings["env"] = {"WEIRLOCK_TABLE_DIR": str(folder)}
     if kind == "asgi":
         flags = ["--factory"]
-        server = AppServer(folder, app="rigs.wsgi:django_asgi_shop", flags=flags, **settings)
+        server = AppServer(
+            folder,
+            app=f"rigs.wsgi:{'wrapped_' * len(wrapped)}django_asgi_shop",
+            flags=flags,
+            **settings,
+        )
     else:
-        server = Gunicorn(folder, f"{app}_shop()", kind, workers=2, **settings)
+        server = Gunicorn(folder, f"{app}_shop({bool(wrapped)})", kind, workers=2, **settings)
     server.folder = folder
     with server:
         yield server
@@ -87,7 +96,7 @@ def test_a_hold_is_settled_and_its_refusal_is_a_429(server, client):
     wait_until(lambda: client("/charge?n=0").json() == {"left": 99})
     refusal = client("/hold?n=100")
     assert (refusal.status_code, refusal.json()["violated-policies"]) == (429, ["words"])
-    assert refusal.headers["x-ratelimit-remaining"] == "99"
+    assert refusal.headers["x-ratelimit-remaining-words"] == "99"
     assert int(refusal.headers["retry-after"]) > 0
     assert "Refused" not in server.log
 
@@ -101,7 +110,7 @@ def test_a_failure_is_refunded(client):
     wait_until(lambda: client("/fail").status_code == 500)
 
 
-@pytest.mark.parametrize("server", SERVERS[:-1], indirect=True)
+@pytest.mark.parametrize("server", [each for each in SERVERS if "asgi" not in each], indirect=True)
 @pytest.mark.parametrize("ending", ["the stream ends", "the client goes"])
 def test_a_slot_is_held_until_a_stream_is_over(server, client, ending):
     (server.folder / "done").touch()
@@ -116,7 +125,7 @@ def test_a_slot_is_held_until_a_stream_is_over(server, client, ending):
     wait_until(lambda: client("/stream?until=done").status_code == 200)
 
 
-@pytest.mark.parametrize("server", SERVERS[-1:], indirect=True)
+@pytest.mark.parametrize("server", [each for each in SERVERS if "asgi" in each], indirect=True)
 def test_an_async_django_view_charges_its_request(client):
     assert client("/charge-async").json() == {"left": 99}
 
@@ -141,3 +150,11 @@ def test_an_outage_is_survived_and_logged(tmp_path, redis, kind):
         wait_until(lambda: not client("/who").json()["degraded"])
         redis.kill()
         wait_until(lambda: client("/who").json()["degraded"] and str(redis.port) in server.log)
+
+
+def test_a_refused_upload_gets_its_answer(server):
+    """Like a browser, this client sends all of the body before it reads."""
+    host, port = server.url.removeprefix("http://").split(":")
+    with closing(HTTPConnection(host, port, timeout=30, source_address=(DENIED, 0))) as connection:
+        connection.request("POST", "/who", b"x" * (20 << 20))
+        assert connection.getresponse().status == 403

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from functools import partial
+from importlib import import_module
 from types import ModuleType
 
 import flask
@@ -17,11 +18,11 @@ from weirlock import BadCredential, Caller, Shield
 class Gunicorn(Process):
     """`app` is the call of a factory in this module."""
 
-    def __init__(self, folder, app, kind="gthread", workers=1, env=None, **settings):
+    def __init__(self, folder, app, kind="gthread", workers=1, env=None, threads=16, **settings):
         self.port, self.workers = free_port(), workers
         self.url = f"http://127.0.0.1:{self.port}"
         flags = f"--preload -k {kind} -w {workers} -b 127.0.0.1:{self.port}"
-        flags += " --threads 16" * (kind == "gthread")
+        flags += f" --threads {threads}" * (kind == "gthread")
         variables = {"SETTINGS": json.dumps(settings), "PYTHONPATH": f"{ROOT}/tests", **(env or {})}
         super().__init__(
             [sys.executable, "-m", "gunicorn", *flags.split(), f"rigs.wsgi:{app}"],
@@ -47,17 +48,27 @@ def shielded():
     return Shield.from_file("weirlock.toml").wsgi(app)
 
 
+def ten_a_second_for_each_thread():
+    app = flask.Flask(__name__)
+    app.get("/slow")(lambda: time.sleep(0.1) or "")
+    return Shield(**json.loads(os.environ["SETTINGS"])).wsgi(app)
+
+
 def identify(request):
     if (user := request.headers.get("x-user")) == "nobody":
         raise BadCredential
     return Caller(user, tier="pro") if user else None
 
 
+def settings_of_shop():
+    return {"identify": identify, **json.loads(os.environ["SETTINGS"])}
+
+
 class Shop:
     """Each view takes its framework's request and the query, and returns JSON or a generator."""
 
-    def __init__(self):
-        self.shield = Shield(identify=identify, **json.loads(os.environ["SETTINGS"]))
+    def __init__(self, shield=None):
+        self.shield = shield or Shield(**settings_of_shop())
         self.guard = self.shield.login_guard(per_account="2/hour")
 
     def who(self, request, query):
@@ -98,18 +109,20 @@ class Shop:
     VIEWS = ("who", "check", "charge", "hold", "login", "fail", "stream")
 
 
-def flask_shop():
+def flask_shop(is_wrapped=False):
     app, shop = flask.Flask(__name__), Shop()
     for name in shop.VIEWS:
         view = getattr(shop, name)
         app.add_url_rule(
             f"/{name}", name, lambda view=view: view(flask.request, flask.request.args)
         )
+    if not is_wrapped:
+        return shop.shield.install(app)
     app.wsgi_app = shop.shield.wsgi(app.wsgi_app)
     return app
 
 
-def _set_up_django():
+def _set_up_django(is_wrapped):
     from django.conf import settings
     from django.http import JsonResponse, StreamingHttpResponse
     from django.urls import path
@@ -121,20 +134,29 @@ def _set_up_django():
     async def charge_async(request):
         return JsonResponse({"left": (await shop.shield.charge("words", request)).remaining})
 
-    shop, urls = Shop(), ModuleType("urls")
+    urls = ModuleType("urls")
+    own = {"MIDDLEWARE": ["weirlock.django.Middleware"], "WEIRLOCK": settings_of_shop()}
+    settings.configure(
+        ROOT_URLCONF=urls, ALLOWED_HOSTS=["*"], SECRET_KEY="unused", **({} if is_wrapped else own)
+    )
+    shop = Shop(None if is_wrapped else import_module("weirlock.django").shield)
     urls.urlpatterns = [path(name, partial(respond, getattr(shop, name))) for name in shop.VIEWS]
     urls.urlpatterns.append(path("charge-async", charge_async))
-    settings.configure(ROOT_URLCONF=urls, ALLOWED_HOSTS=["*"], SECRET_KEY="unused")
     return shop.shield
 
 
-def django_shop():
+def django_shop(is_wrapped=False):
     from django.core.wsgi import get_wsgi_application
 
-    return _set_up_django().wsgi(get_wsgi_application())
+    shield, app = _set_up_django(is_wrapped), get_wsgi_application()
+    return shield.wsgi(app) if is_wrapped else app
 
 
-def django_asgi_shop():
+def django_asgi_shop(is_wrapped=False):
     from django.core.asgi import get_asgi_application
 
-    return _set_up_django().install(get_asgi_application())
+    shield, app = _set_up_django(is_wrapped), get_asgi_application()
+    return shield.install(app) if is_wrapped else app
+
+
+wrapped_django_asgi_shop = partial(django_asgi_shop, True)

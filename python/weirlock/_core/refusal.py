@@ -1,6 +1,8 @@
 """Refusals, as an exception for the app's handlers and as the default response."""
 
-from typing import Any
+import json
+from types import SimpleNamespace
+from typing import Any, cast
 
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
@@ -11,7 +13,10 @@ from weirlock._core.driver import REFUSE
 from weirlock._native import Decision, Visit
 
 PROBLEM_JSON = "application/problem+json"
-REFUSAL_STATUSES = (403, 429, 503)
+REFUSAL_STATUSES = (402, 403, 429, 503)
+
+_DECISION_FIELDS = [name for name in dir(Decision) if not name.startswith("_")]
+_Facts = dict[str, Any]
 
 
 class Refused(HTTPException):
@@ -25,15 +30,42 @@ class Refused(HTTPException):
     retry_after: int | None
     """The seconds that the `Retry-After` header gives, if there is one."""
 
-    def __init__(self, visit: Visit) -> None:
-        headers = dict(visit.headers())
-        super().__init__(*visit.problem(), headers)
-        self._visit = visit
-        self.decision = visit.decision()
+    def __init__(self, visit: Visit | _Facts) -> None:
+        facts = _facts_of(visit) if isinstance(visit, Visit) else visit
+        headers = facts["headers"]
+        super().__init__(facts["status"], facts["detail"], headers)
+        # A task queue makes an exception again from these, after a trip through pickle or JSON.
+        self.args = (facts,)
+        self._visit = visit if isinstance(visit, Visit) else None
+        self.decision = self._visit.decision() if self._visit else _copy_of(facts["decision"])
         self.retry_after = int(headers["Retry-After"]) if "Retry-After" in headers else None
 
+    def __reduce__(self) -> tuple[type["Refused"], tuple[Any, ...]]:
+        return Refused, self.args
 
-class _ChallengedError(Exception):
+
+class _DecisionCopy(SimpleNamespace):
+    def __bool__(self) -> bool:
+        return False
+
+
+def _copy_of(fields: dict[str, Any]) -> Decision:
+    return cast(Decision, _DecisionCopy(**fields))
+
+
+def _facts_of(visit: Visit) -> _Facts:
+    status, detail = visit.problem()
+    decision = visit.decision()
+    fields = {name: getattr(decision, name) for name in _DECISION_FIELDS}
+    return {
+        "status": status,
+        "detail": detail,
+        "headers": dict(visit.headers()),
+        "decision": fields,
+    }
+
+
+class ChallengedError(Exception):
     """A challenge. It is not an `HTTPException`, so the app's handler for 429 doesn't catch it."""
 
     def __init__(self, visit: Visit) -> None:
@@ -41,27 +73,32 @@ class _ChallengedError(Exception):
 
 
 def exception_for(visit: Visit) -> Exception:
-    return Refused(visit) if visit.next == REFUSE else _ChallengedError(visit)
+    return Refused(visit) if visit.next == REFUSE else ChallengedError(visit)
 
 
 async def default_handler(_: HTTPConnection, error: Exception) -> Response:
-    assert isinstance(error, Refused | _ChallengedError)
+    assert isinstance(error, Refused | ChallengedError)
     status, headers, body = response_to(error)
     return Response(body, status, dict(headers))
 
 
-def response_to(error: Refused | _ChallengedError) -> tuple[int, list[tuple[str, str]], bytes]:
+def response_to(error: Refused | ChallengedError) -> tuple[int, list[tuple[str, str]], bytes]:
     """The status, headers and body of the default response to a refusal or a challenge."""
+    if error._visit is None:
+        assert isinstance(error, Refused)
+        problem = {"status": error.status_code, "detail": error.detail}
+        own = {"content-type": PROBLEM_JSON, **(error.headers or {})}
+        return error.status_code, [*own.items()], json.dumps(problem).encode()
     status, headers, body = error._visit.reply()
     # The middleware adds only the request's own quota headers, so add those of a refused hold here.
     quota = {name.lower(): value for name, value in error._visit.headers()}
-    own = {name.decode(): value.decode() for name, value in headers}
+    own = {name.decode(): value.decode("latin-1") for name, value in headers}
     return status, [*(quota | own).items()], body
 
 
 def add_default_handlers(handlers: dict[Any, Any]) -> None:
     handlers.setdefault(Refused, default_handler)
-    handlers.setdefault(_ChallengedError, default_handler)
+    handlers.setdefault(ChallengedError, default_handler)
 
 
 def has_handler_for(handlers: dict[Any, Any], status: int) -> bool:

@@ -1,16 +1,22 @@
 """Reading a request from its environ."""
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
 from starlette.types import Scope
 
+from weirlock._core.refusal import REFUSAL_STATUSES
 from weirlock._core.requests import CONNECTION
 from weirlock._native import Visit
 
 Environ = dict[str, Any]
 
 _UNPREFIXED = ("CONTENT_LENGTH", "CONTENT_TYPE")
+_DISCARD_SECONDS = 5
+_DISCARD_PAUSE_SECONDS = 1
 
 
 def scope_of(environ: Environ) -> Scope:
@@ -37,24 +43,40 @@ def scope_of(environ: Environ) -> Scope:
 
 
 def give_body(environ: Environ, visit: Visit) -> None:
-    """Read the request's body for the visit.
-
-    WSGI has no read timeout, so set one on the socket if the server is gunicorn or Werkzeug.
-    """
+    """Read the request's body for the visit."""
     most, seconds = visit.bounds()
+    body, is_late = None, False
+    try:
+        with _time_limit(environ, seconds):
+            body = _read(environ, most + 1)
+    except (OSError, ValueError) as error:
+        is_late = isinstance(error, TimeoutError)
+    visit.give_body(body, is_late)
+
+
+def discard_refused_upload(environ: Environ, status: int) -> None:
+    """gunicorn resets a connection whose body is unread, and a browser then shows no response."""
+    if status not in REFUSAL_STATUSES or "gunicorn.socket" not in environ:
+        return
+    if environ.get("CONTENT_LENGTH") or "HTTP_TRANSFER_ENCODING" in environ:
+        end = time.monotonic() + _DISCARD_SECONDS
+        with suppress(Exception), _time_limit(environ, _DISCARD_PAUSE_SECONDS):
+            while time.monotonic() < end and environ["wsgi.input"].read(16384):
+                pass
+
+
+@contextmanager
+def _time_limit(environ: Environ, seconds: float) -> Iterator[None]:
+    """WSGI has no read timeout, so set one on the socket if the server is gunicorn or Werkzeug."""
     socket = environ.get("gunicorn.socket") or environ.get("werkzeug.socket")
     earlier = socket.gettimeout() if socket else None
-    body, is_late = None, False
     try:
         if socket:
             socket.settimeout(seconds)
-        body = _read(environ, most + 1)
-    except (OSError, ValueError) as error:
-        is_late = isinstance(error, TimeoutError)
+        yield
     finally:
         if socket:
             socket.settimeout(earlier)
-    visit.give_body(body, is_late)
 
 
 def _read(environ: Environ, most: int) -> bytes | None:

@@ -4,7 +4,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from http import HTTPStatus
+from http.client import responses
 from typing import Any
 
 from starlette.exceptions import HTTPException
@@ -16,7 +16,8 @@ from weirlock._core.frameworks import answer_refusals_in, is_asgi
 from weirlock._core.identity import BadCredential
 from weirlock._core.refusal import Refused, response_to
 from weirlock._native import Visit
-from weirlock._wsgi.environ import Environ, give_body, scope_of
+from weirlock._wsgi.environ import Environ, discard_refused_upload, give_body, scope_of
+from weirlock._wsgi.queue import QUEUE_TIME, queue_time
 
 Headers = list[tuple[str, str]]
 StartResponse = Callable[..., Callable[[bytes], object]]
@@ -34,18 +35,19 @@ class Middleware:
         # A store that can't be opened is an error now, rather than a 500 later.
         _ = door.engine
         answer_refusals_in(app)
-        self.app, self._door, self._is_unused = app, door, True
+        self.app, self.door, self._is_unused = app, door, True
 
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
-        door = self._door
+        door = self.door
         if self._is_unused:
             self._start()
         if door.key in environ:
             return self.app(environ, start_response)
         annotate, scope = door.tracing() if door.tracing else None, scope_of(environ)
+        scope[QUEUE_TIME] = partial(queue_time, environ, door.engine)
         can_identify = door.identifier is not None
         visit = Visit.arrive(door.engine, scope, None, (), None, can_identify, False)
-        response = _Response(visit, start_response, annotate)
+        response = _Response(visit, environ, start_response, annotate)
         try:
             error = self._identify(visit, scope, environ) if visit.next == NEED_CALLER else None
             step = drive_blocking(visit, partial(give_body, environ))
@@ -53,12 +55,12 @@ class Middleware:
             if step != PROCEED:
                 status, headers, body = visit.reply()
                 text = [(name.decode(), value.decode("latin-1")) for name, value in headers]
-                return response.send(environ, status, text, body)
+                return response.send(status, text, body)
             if error:
                 raise error
             return response.follow(self.app(environ, response.start))
         except HTTPException as raised:
-            return response.send(environ, *_response_to(raised), sys.exc_info())
+            return response.send(*_response_to(raised), sys.exc_info())
         except BaseException:
             response.fail()
             raise
@@ -70,15 +72,15 @@ class Middleware:
 
     def _start(self) -> None:
         self._is_unused = False
-        self._door.event_log.repeat_unheard()
-        self._door.engine.find_logins([], self._door.has_login_guard)
+        self.door.event_log.repeat_unheard()
+        self.door.engine.find_logins([], self.door.has_login_guard)
 
     def _identify(self, visit: Visit, scope: Scope, environ: Environ) -> Exception | None:
         """Give the visit its caller. Return the error of an `identify` that has failed."""
-        assert self._door.identifier is not None
+        assert self.door.identifier is not None
         caller, is_bad, failure = None, False, None
         try:
-            caller = self._door.identifier.call_blocking({**scope, "wsgi_environ": environ})
+            caller = self.door.identifier.call_blocking({**scope, "wsgi_environ": environ})
         except BadCredential:
             is_bad = True
         except Exception as error:
@@ -90,30 +92,35 @@ class Middleware:
 class _Response:
     """Reports a response to its visit. It can also wrap the body, to finish the visit after it."""
 
-    __slots__ = ("_annotate", "_body", "_has_started", "_start_response", "_visit")
+    __slots__ = ("_annotate", "_body", "_environ", "_has_started", "_start_response", "_visit")
 
     def __init__(
-        self, visit: Visit, start_response: StartResponse, annotate: Annotate | None
+        self,
+        visit: Visit,
+        environ: Environ,
+        start_response: StartResponse,
+        annotate: Annotate | None,
     ) -> None:
         self._visit, self._start_response, self._annotate = visit, start_response, annotate
-        self._has_started = False
+        self._environ, self._has_started = environ, False
 
     def start(self, status: str, headers: Headers, *error: Any, **named: Any) -> Any:
         self._has_started = True
         self._trace()
+        discard_refused_upload(self._environ, int(status[:3]))
         headers = self._visit.start_wsgi_response(int(status[:3]), headers)
         return self._start_response(status, headers, *error, **named)
 
     def send(
-        self, environ: Environ, status: int, headers: Headers, body: bytes, error: Any = None
+        self, status: int, headers: Headers, body: bytes, error: Any = None
     ) -> Iterable[bytes]:
         """Send a whole response. With an `error`, it replaces any that the app has begun."""
         replaced = [error] if error and self._has_started else []
         try:
-            self.start(f"{status} {HTTPStatus(status).phrase}", headers, *replaced)
+            self.start(f"{status} {responses.get(status, 'Unknown')}", headers, *replaced)
         finally:
-            self._visit.finish()
-        return [] if environ["REQUEST_METHOD"] == "HEAD" else [body]
+            self._finish()
+        return [] if self._environ["REQUEST_METHOD"] == "HEAD" else [body]
 
     def follow(self, body: Iterable[bytes]) -> Iterable[bytes]:
         """Wrap `body` only if there may be charges to settle, so a server can use sendfile."""
@@ -125,7 +132,7 @@ class _Response:
     def fail(self) -> None:
         self._visit.responded(500)
         self._trace()
-        self._visit.finish()
+        self._finish()
 
     def __iter__(self) -> Iterator[bytes]:
         try:
@@ -136,14 +143,18 @@ class _Response:
             self._visit.responded(500)
             raise
         finally:
-            self._visit.finish()
+            self._finish()
 
     def close(self) -> None:
         try:
             if close := getattr(self._body, "close", None):
                 close()
         finally:
-            self._visit.finish()
+            self._finish()
+
+    def _finish(self) -> None:
+        if settling := self._visit.finish():
+            drive_blocking(settling)
 
     def _trace(self) -> None:
         if self._annotate:
