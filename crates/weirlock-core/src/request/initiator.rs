@@ -49,3 +49,14 @@ impl Initiator {
         }
     }
 }
+
+/// Whether one of the site's own pages has made `request`, as a link, an element or a script's call.
+pub fn is_from_own_page(request: &impl Request) -> bool {
+    if let Some(site) = request.header("sec-fetch-site") {
+        return matches!(&site[..], b"same-origin" | b"same-site");
+    }
+    // Over plain HTTP there is only `Referer`.
+    let Some(referer) = request.header("referer") else { return false };
+    let referer_host = referer.split(|&byte| byte == b'/').nth(2).unwrap_or_default();
+    request.header("host").is_some_and(|host| host.eq_ignore_ascii_case(referer_host))
+}
