@@ -1,6 +1,7 @@
 """The page that a navigation gets in place of a refusal's JSON."""
 
 import pytest
+from fastapi import Depends
 from fastapi.responses import PlainTextResponse
 from rigs import answers
 from rigs.asgi import call, shielded
@@ -109,3 +110,18 @@ def test_openapi_describes_a_challenge():
     assert "429" in document["paths"]["/"]["get"]["responses"]
     problem = document["components"]["schemas"]["RateLimitProblem"]
     assert {"challenge", "submit"} <= problem["properties"].keys()
+
+
+def test_a_limit_for_everyone_blames_nobody():
+    app, _ = shielded(rules=[{"name": "all", "by": "global", "limit": "1/hour"}])
+    page = refused(app).text
+    assert ("from you" in page, "You can try again in 60 minutes." in page) == (False, True)
+
+
+def test_no_time_is_promised_for_a_slot():
+    app, shield = shielded()
+    app.get("/busy", dependencies=[Depends(shield.limit(concurrent=1))])(
+        lambda: call(app, "/busy", headers=NAVIGATION).text
+    )
+    page = call(app, "/busy").json()
+    assert ("try again in a moment" in page, "You can try again in" in page) == (True, False)

@@ -289,6 +289,21 @@ def test_a_captcha_earns_a_pass(serve, visitor, provider):
     assert visitor.submissions == [{field: "good"}]
 
 
+def test_recaptcha_v3_needs_no_widget(serve, visitor):
+    script = """
+    window.grecaptcha = { execute: async (key) => key === "the-site-key" && "good" };
+    window[new URL(document.currentScript.src).searchParams.get("onload")]();
+    """
+    visitor.context.route(
+        re.compile(r"^https://.*/api\.js\?render=the-site-key&"),
+        lambda route: route.fulfill(content_type="text/javascript", body=script),
+    )
+    with Provider() as verifier:
+        server = serve(rules=GATE, challenge=captcha("recaptcha-v3", verifier.url))
+        expect_app(visitor.open(f"{server.url}/gated/page"))
+    assert visitor.submissions == [{"g-recaptcha-response": "good"}]
+
+
 def test_blocking_the_captcha_is_no_way_round_it(serve, visitor):
     visitor.context.route(PROVIDER_SCRIPT, lambda route: route.abort())
     with Provider() as verifier:

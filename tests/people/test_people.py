@@ -104,6 +104,13 @@ def test_the_recipe_keeps_a_requests_headers_and_body(site, open_tab):
     assert tab.evaluate(f"api({request}).then((reply) => reply.text())") == '["a","b"]'
 
 
+def test_the_recipe_works_where_storage_is_blocked(site, open_tab):
+    tab = see(open_tab(f"{site.url}/recipe"), "Welcome")
+    block = "{ get() { throw new DOMException('Blocked', 'SecurityError'); } }"
+    tab.evaluate(f"Object.defineProperty(window, 'localStorage', {block}) && true")
+    assert tab.evaluate("api('/gated/echo').then((reply) => reply.status)") == 200
+
+
 def test_the_docs_page_passes_a_challenge(site, open_tab):
     tab = open_tab(f"{site.url}/docs")
     wait_until(
@@ -132,3 +139,25 @@ def test_a_failed_upstream_is_explained(open_tab, tmp_path):
     with Gateway(tmp_path, *flags) as gateway:
         see(open_tab(gateway.url), "You did nothing wrong")
         assert gateway.get().json()["detail"] == "The upstream failed"
+
+
+STRANGERS = {"name": "strangers", "limit": "2/hour", "by": "global", "on_exceed": "challenge"}
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "shop.test"], ids=["secure", "plain"])
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"name": "site", "limit": "20/hour"},
+        {**STRANGERS, "match": ["/pictures/**", "/orders"]},
+        {**STRANGERS, "limit": "3/hour"},
+    ],
+    ids=["site limit", "budget behind the page", "last of a budget"],
+)
+def test_a_page_arrives_whole(open_tab, tmp_path, rule, host):
+    settings = {"rules": [rule], "challenge": EASY, "flags": ["--factory"]}
+    with AppServer(tmp_path, app="rigs.pages:shielded", **settings) as app:
+        for _ in range(2):
+            app.get("/orders", source="127.0.0.2")
+        for _ in range(3):
+            see(open_tab(f"{app.url}/gallery".replace("127.0.0.1", host)), "30 images, 3 calls")

@@ -2,6 +2,7 @@
 
 import json
 import os
+from uuid import uuid4
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse
@@ -47,6 +48,23 @@ def attachment():
 async def order(request: Request):
     orders.append(len(await request.body()))
     return HTMLResponse("Ordered")
+
+
+@bare.get("/gallery")
+def gallery():
+    images = "".join(f"<img src=/pictures/{uuid4().hex}.svg>" for _ in range(30))
+    report = """onload = async () => {
+      const calls = await Promise.all([1, 2, 3].map(() => fetch("/orders")));
+      const shown = [...document.images].filter((image) => image.naturalWidth);
+      document.body.append(`${shown.length} images, ${calls.filter((r) => r.ok).length} calls`);
+    }"""
+    return HTMLResponse(f"<link rel=icon href=data:,><script>{report}</script><body>{images}")
+
+
+@bare.get("/pictures/{name}")
+def picture():
+    svg = "<svg xmlns='http://www.w3.org/2000/svg' width='9' height='9'/>"
+    return Response(svg, media_type="image/svg+xml")
 
 
 @bare.get("/orders")

@@ -78,15 +78,25 @@ pub struct Provider {
     /// The sources that a content security policy must allow for the widget.
     pub sources: &'static str,
     pub(crate) verify_url: &'static str,
+    /// The secret key that it publishes for tests, with which any token is good.
+    test_secret: &'static str,
 }
 
-pub(crate) const PROVIDERS: &[Provider; 3] = &[
+impl Captcha {
+    /// Whether it has the provider's keys for tests.
+    pub fn is_for_tests(&self) -> bool {
+        self.secret_key.0 == self.provider.test_secret
+    }
+}
+
+pub(crate) const PROVIDERS: &[Provider; 4] = &[
     Provider {
         name: "turnstile",
         field: "cf-turnstile-response",
         script: "https://challenges.cloudflare.com/turnstile/v0/api.js",
         sources: "https://challenges.cloudflare.com",
         verify_url: "https://challenges.cloudflare.com/turnstile/v0/siteverify",
+        test_secret: "1x0000000000000000000000000000000AA",
     },
     Provider {
         name: "hcaptcha",
@@ -94,16 +104,21 @@ pub(crate) const PROVIDERS: &[Provider; 3] = &[
         script: "https://js.hcaptcha.com/1/api.js",
         sources: "https://hcaptcha.com https://*.hcaptcha.com",
         verify_url: "https://api.hcaptcha.com/siteverify",
+        test_secret: "0x0000000000000000000000000000000000000000",
     },
-    Provider {
-        name: "recaptcha",
-        field: "g-recaptcha-response",
-        script: "https://www.google.com/recaptcha/api.js",
-        sources: "https://www.google.com/recaptcha/ https://www.gstatic.com/recaptcha/ \
-                  https://recaptcha.google.com/recaptcha/",
-        verify_url: "https://www.google.com/recaptcha/api/siteverify",
-    },
+    RECAPTCHA,
+    Provider { name: "recaptcha-v3", ..RECAPTCHA },
 ];
+
+const RECAPTCHA: Provider = Provider {
+    name: "recaptcha",
+    field: "g-recaptcha-response",
+    script: "https://www.google.com/recaptcha/api.js",
+    sources: "https://www.google.com/recaptcha/ https://www.gstatic.com/recaptcha/ \
+              https://recaptcha.google.com/recaptcha/",
+    verify_url: "https://www.google.com/recaptcha/api/siteverify",
+    test_secret: "6LeIxAcTAAAAAGG-vFI1TnRWxMZNFuojJ4WifJWe",
+};
 
 /// Text that must not reach a log.
 #[derive(Clone, PartialEq, Eq)]
@@ -113,4 +128,14 @@ impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Secret(…)")
     }
+}
+
+/// Whether the request is for `/robots.txt`, or is ACME's check of a domain. Their clients solve nothing.
+pub fn is_never_challenged(request: &impl crate::Request) -> bool {
+    let is_token =
+        |text: &str| text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
+    let path = request.inner_path();
+    matches!(request.method(), "GET" | "HEAD")
+        && (path == "/robots.txt"
+            || path.strip_prefix("/.well-known/acme-challenge/").is_some_and(is_token))
 }

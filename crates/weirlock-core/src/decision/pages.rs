@@ -88,11 +88,14 @@ impl<'a> Texts<'a> {
         if RIGHT_TO_LEFT.contains(&self.parent()) { "rtl" } else { "ltr" }
     }
 
-    /// The text that says when to retry. The number is rounded up and is at least 2, so no language
-    /// needs a singular form.
+    /// The text that says when to retry. The number is rounded up, by a quarter at most. It is at least
+    /// 2, so no language needs a singular form.
     pub fn come_back_in(self, seconds: u64) -> String {
         let units = [("in_days", DAY), ("in_hours", HOUR), ("in_minutes", MINUTE)];
-        let unit = units.into_iter().find(|(_, length)| seconds >= 2 * length / SECOND);
+        let fits = |length: u64| {
+            seconds >= 2 * length && 4 * seconds.next_multiple_of(length) <= 5 * seconds
+        };
+        let unit = units.into_iter().find(|(_, length)| fits(length / SECOND));
         let (name, length) = unit.unwrap_or(("in_seconds", SECOND));
         let count = seconds.div_ceil(length / SECOND).max(2);
         self.get(name).unwrap_or_default().replace("{n}", &count.to_string())
@@ -115,6 +118,14 @@ mod tests {
             let has_number =
                 |(name, text): (&String, &String)| name.starts_with("in_") == text.contains("{n}");
             assert!(texts.iter().all(has_number), "{tag}");
+        }
+    }
+
+    #[test]
+    fn a_wait_is_rounded_up_by_little() {
+        let pages = Pages::default();
+        for (seconds, words) in [(7200, "2 hours"), (7260, "121 minutes"), (17_000, "5 hours")] {
+            assert!(pages.texts(b"").come_back_in(seconds).contains(words), "{seconds}");
         }
     }
 

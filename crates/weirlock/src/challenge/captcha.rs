@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use weirlock_core::abuse::challenge::Captcha;
+use weirlock_core::text::quoted;
 
 use super::work::Rejection;
 use crate::host::Host;
@@ -34,6 +35,7 @@ pub(super) fn verify(
     captcha: &Captcha,
     token: &str,
     host: &str,
+    warn: impl FnOnce(String),
 ) -> Result<Result<(), Rejection>, String> {
     let reply = ask(captcha, token).map_err(|error| error.to_string())?;
     let codes = reply["error-codes"].as_array().into_iter().flatten().filter_map(Value::as_str);
@@ -43,15 +45,26 @@ pub(super) fn verify(
     }
     let earned_on = reply["hostname"].as_str().unwrap_or_default();
     let is_ours = match &captcha.hostnames[..] {
+        // Their tokens have a made-up hostname.
+        _ if captcha.is_for_tests() => true,
         // A busy hCaptcha gives no hostname. It has still checked that the token is for our site
         // key.
         _ if (captcha.provider.name, earned_on) == ("hcaptcha", "not-provided") => true,
         [] => host.eq_ignore_ascii_case(earned_on),
         listed => listed.iter().any(|name| name.eq_ignore_ascii_case(earned_on)),
     };
-    let score = if captcha.provider.name == "recaptcha" { reply["score"].as_f64() } else { None };
+    let score =
+        if captcha.provider.name.starts_with("recaptcha") { reply["score"].as_f64() } else { None };
     match reply["success"].as_bool().ok_or("the provider's reply has no `success` field")? {
         true if is_ours && score.is_none_or(|score| score >= LEAST_SCORE) => Ok(Ok(())),
+        true if !is_ours => {
+            let earned_on = quoted(earned_on);
+            warn(format!(
+                "a CAPTCHA that was solved on {earned_on} is refused: if that site is yours, list it \
+                 in [challenge] hostnames"
+            ));
+            Ok(Err(Rejection::Junk))
+        }
         false if code_among(&STALE).is_some() => Ok(Err(Rejection::Expired)),
         _ => Ok(Err(Rejection::Junk)),
     }

@@ -28,6 +28,7 @@ use weirlock_core::time::{Millis, SECOND};
 use weirlock_core::{Counter, Decision, Initiator, Policy, Request, Subject};
 
 use self::keyring::Keyring;
+use self::pass::Pass;
 pub(crate) use self::submission::Submission;
 use self::waiting::Ticket;
 pub use self::work::solve;
@@ -67,13 +68,18 @@ impl Gate {
         self.decider.host.wants_secret.load(Relaxed)
     }
 
-    /// The subject of the first valid pass among the first few that `request` shows.
-    pub(crate) fn pass_holder(&self, policy: &Policy, request: &impl Request) -> Option<Subject> {
+    /// The best of the first few passes that `request` shows.
+    pub(crate) fn pass_in(&self, policy: &Policy, request: &impl Request) -> Option<Pass> {
         let shown = self.is_in_use().then(|| pass::shown_by(request, policy))??;
         let keyring = self.keyring(policy);
         let now = self.decider.host.clock.now();
-        let mut passes = shown.split(|&byte| byte == b',').take(3);
-        passes.find_map(|pass| pass::verify(&keyring, pass.trim_ascii(), now))
+        let texts = shown.split(|&byte| byte == b',').take(3);
+        let passes = texts.filter_map(|pass| pass::verify(&keyring, pass.trim_ascii(), now));
+        passes.min_by_key(|pass| pass.has_ended)
+    }
+
+    fn has_valid_pass(&self, policy: &Policy, request: &impl Request) -> bool {
+        self.pass_in(policy, request).is_some_and(|pass| !pass.has_ended)
     }
 
     /// Counts a challenge for `address`. Returns how long to wait, if the address has had too many.
@@ -149,12 +155,12 @@ impl Gate {
                 page::detour(&Page::new(policy, request), &policy.challenges)
             }
             ("GET" | "HEAD", "pass") => {
-                Reply::of_json(&json!({ "valid": self.pass_holder(policy, request).is_some() }))
+                Reply::of_json(&json!({ "valid": self.has_valid_pass(policy, request) }))
             }
             ("GET" | "HEAD", "page.js") => Reply::of_script(include_str!("web/page.js")),
             ("GET" | "HEAD", "worker.js") => Reply::of_script(include_str!("web/worker.js")),
             ("GET" | "HEAD", "fetch.js") => Reply::of_script(include_str!("web/fetch.js")),
-            _ => Reply::error(404, "The gate has nothing here"),
+            _ => Reply::error(404, "Weirlock has nothing here"),
         })
     }
 

@@ -67,6 +67,9 @@ pub(super) fn render(
             r#"{refresh}<script type="application/json" id="weirlock-data">{data}</script><script nonce="{nonce}" src="{gate}page.js"></script>"#
         )),
         // Some browsers follow no refresh.
+        ("no_script", Some((_, url))) if page.is_form => {
+            Some(format!(r#"{} <a href="{url}">{}</a>"#, text("checking"), text("try_again")))
+        }
         ("no_script", Some((_, url))) => {
             Some(format!(r#"{} <a href="{url}">{}</a>"#, text("working"), text("opening")))
         }

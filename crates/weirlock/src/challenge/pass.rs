@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
-use weirlock_core::time::{Millis, SECOND};
+use weirlock_core::time::{DAY, Millis, SECOND};
 use weirlock_core::{HeaderValue, Policy, Request, Subject};
 
 use super::keyring::Keyring;
@@ -19,6 +19,14 @@ const SIGNED_BYTES: usize = 23;
 const BYTES: usize = SIGNED_BYTES + 16;
 const PURPOSE: &str = "pass";
 const COOKIE: &str = "weirlock_pass";
+/// For this long after its end, a pass still serves a page that is open.
+const GRACE: Millis = DAY;
+
+/// A pass whose signature is right.
+pub(crate) struct Pass {
+    pub(crate) holder: Subject,
+    pub(crate) has_ended: bool,
+}
 
 pub(super) fn signature(key: &str, signed: &[u8]) -> Hmac<Sha256> {
     Hmac::new_from_slice(key.as_bytes()).expect("any length will do").chain_update(signed)
@@ -31,7 +39,7 @@ pub(super) fn issue(keyring: &Keyring, expires: Millis, is_shared: bool) -> Stri
     BASE64_URL_SAFE_NO_PAD.encode([&signed, &tag[..BYTES - SIGNED_BYTES]].concat())
 }
 
-pub(super) fn verify(keyring: &Keyring, pass: &[u8], now: Millis) -> Option<Subject> {
+pub(super) fn verify(keyring: &Keyring, pass: &[u8], now: Millis) -> Option<Pass> {
     let mut bytes = [0; BYTES];
     let length = BASE64_URL_SAFE_NO_PAD.decode_slice(pass, &mut bytes).ok()?;
     let (signed, tag) = bytes.split_at(SIGNED_BYTES);
@@ -39,9 +47,10 @@ pub(super) fn verify(keyring: &Keyring, pass: &[u8], now: Millis) -> Option<Subj
     let expires = expires.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte));
     let is_signed_with = |key: String| signature(&key, signed).verify_truncated_left(tag).is_ok();
     let is_valid = (length, signed[0]) == (BYTES, VERSION)
-        && now < expires
+        && now < expires + GRACE
         && keyring.accepted(PURPOSE).any(is_signed_with);
-    is_valid.then(|| Subject::pass(u128::from_le_bytes(*id)))
+    let holder = Subject::pass(u128::from_le_bytes(*id));
+    is_valid.then_some(Pass { holder, has_ended: now >= expires })
 }
 
 /// Cookies don't tell ports apart, so each named app on a host has its own.
@@ -55,11 +64,14 @@ pub(super) struct CookieJar<'a> {
     pub(super) is_secure: bool,
     /// Whether the page is inside another site's, where ordinary cookies are dropped.
     pub(super) is_framed: bool,
+    /// Whether a page has earned the pass, and so may need it for its [`GRACE`].
+    pub(super) is_a_pages: bool,
 }
 
 pub(super) fn cookie(policy: &Policy, pass: &str, jar: &CookieJar<'_>) -> String {
     let name = cookie_name(policy);
-    let seconds = policy.challenges.pass_lifetime.div_ceil(SECOND);
+    let grace = if jar.is_a_pages { GRACE } else { 0 };
+    let seconds = (policy.challenges.pass_lifetime + grace).div_ceil(SECOND);
     let scope = match (jar.is_secure, jar.is_framed) {
         (true, true) => "SameSite=None; Secure; Partitioned",
         (true, false) => "SameSite=Lax; Secure",

@@ -37,6 +37,7 @@ pub(crate) struct Submission {
     /// The host as the browser knows it, which a proxy may have changed.
     page_host: String,
     is_secure: bool,
+    is_from_own_page: bool,
     /// Whether another site's page may have made a visitor's browser send it.
     is_cross_site: bool,
 }
@@ -67,6 +68,7 @@ impl Submission {
                 .into(),
             is_cross_site: !["", "same-origin"].contains(&site.as_str())
                 || !origin.is_empty() && !origin_host.eq_ignore_ascii_case(without_port(&host)),
+            is_from_own_page: weirlock_core::is_from_own_page(request),
             // The browser knows, whatever proxies stand in between.
             is_secure: origin.starts_with("https://"),
         }
@@ -146,7 +148,8 @@ impl Submission {
         {
             return Ok(Err(Rejection::Junk));
         }
-        captcha::verify(captcha, token, &self.host).map_err(|why| {
+        let warn = |warning| self.gate.decider.host.events.warn_once(warning);
+        captcha::verify(captcha, token, &self.host, warn).map_err(|why| {
             captcha::mark_down(&self.gate.decider.host, captcha, &why);
             self.more_work(
                 "The CAPTCHA can't be checked, so this challenge takes its place",
@@ -180,7 +183,12 @@ impl Submission {
             now + challenges.pass_lifetime,
             is_shared,
         );
-        let jar = pass::CookieJar { host: &self.page_host, is_secure: self.is_secure, is_framed };
+        let jar = pass::CookieJar {
+            host: &self.page_host,
+            is_secure: self.is_secure,
+            is_framed,
+            is_a_pages: self.is_from_own_page,
+        };
         let cookie = pass::cookie(&self.policy, &pass, &jar);
         Reply::of_json(&json!({ "pass": pass })).with("set-cookie", cookie)
     }

@@ -16,7 +16,7 @@ use hmac::Mac;
 use html_escape::encode_quoted_attribute;
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use weirlock_core::time::{Millis, SECOND};
-use weirlock_core::{Charge, Policy, Request, Subject, encoded_path};
+use weirlock_core::{Charge, Policy, Request, Subject, encoded_path, is_from_own_page};
 
 use super::keyring::Keyring;
 use super::submission::{SOLUTIONS, without_port};
@@ -93,7 +93,7 @@ impl Gate {
         let page = Page::new(policy, request);
         let policy = policy.clone();
         let query = String::from_utf8_lossy(&request.query()).into_owned();
-        let has_pass = self.pass_holder(&policy, request).is_some();
+        let has_pass = self.has_valid_pass(&policy, request);
         let host =
             String::from_utf8_lossy(&request.header("host").unwrap_or_default()).into_owned();
         let is_secure = request.claims_https();
@@ -112,17 +112,22 @@ impl Gate {
             if has_pass {
                 return leave("unsent_heading", "go_back");
             } else if query.ends_with(SENT) {
-                return page.saying(429, "cookies_heading", "cookies");
+                // A reload of this page starts again, because cookies may be allowed by then.
+                if gate.use_up(!ticket.nonce) == Some(false) {
+                    return leave("rejected_heading", "rejected");
+                }
+                let again = format!("{}wait?{query}", page.gate);
+                return page.saying_with_link(429, "cookies_heading", "cookies", &again);
             } else if now < ticket.ready_at && !may_refresh {
                 // Another site may link to a ticket that it has fetched. A refresh would turn that
                 // link into the site's own request for the ticket's target.
                 return page.saying(400, "rejected_heading", "rejected");
             } else if now < ticket.ready_at {
                 let seconds = (ticket.ready_at - now).div_ceil(SECOND).to_string();
-                return page.saying(429, "check_heading", "working").with("refresh", seconds);
+                return page.saying(429, "check_heading", "checking").with("refresh", seconds);
             }
             let is_fresh = now < ticket.ready_at + work::LIFETIME;
-            match if is_fresh { gate.use_up(&ticket) } else { Some(false) } {
+            match if is_fresh { gate.use_up(ticket.nonce) } else { Some(false) } {
                 Some(true) => {}
                 // The page that it came from gives it a new ticket.
                 Some(false) => return leave("rejected_heading", "rejected"),
@@ -131,15 +136,20 @@ impl Gate {
             gate.decider.host.metrics().submission("passed");
             // Waiting costs a bot nothing, so it earns no quota.
             let pass = pass::issue(&keyring, now + policy.challenges.pass_lifetime, true);
-            let jar = pass::CookieJar { host: without_port(&host), is_secure, is_framed: false };
+            let jar = pass::CookieJar {
+                host: without_port(&host),
+                is_secure,
+                is_framed: false,
+                is_a_pages: true,
+            };
             redirect(format!("{}wait?{query}{SENT}", page.gate))
                 .with("set-cookie", pass::cookie(&policy, &pass, &jar))
         })
     }
 
-    /// Whether this is the ticket's first use, if the store can say.
-    fn use_up(&self, ticket: &Ticket) -> Option<bool> {
-        let charge = Charge::new(Subject::of(&format!("{:x}", ticket.nonce), 128), &SOLUTIONS, 1);
+    /// Whether this is the nonce's first use, if the store can say.
+    fn use_up(&self, nonce: u128) -> Option<bool> {
+        let charge = Charge::new(Subject::of(&format!("{nonce:x}"), 128), &SOLUTIONS, 1);
         let (plan, outcome) = self.decider.count_blocking([charge].into_iter().collect())?;
         Some(plan.obstacle(&outcome, false).is_none())
     }
@@ -147,15 +157,10 @@ impl Gate {
 
 /// Whether the site's own page or the person, by typing the URL, is known to have made `request`.
 fn is_own_request(request: &impl Request) -> bool {
-    if let Some(site) = request.header("sec-fetch-site") {
-        return matches!(&site[..], b"same-origin" | b"none");
+    match request.header("sec-fetch-site") {
+        Some(site) => matches!(&site[..], b"same-origin" | b"none"),
+        None => is_from_own_page(request),
     }
-    // Over plain HTTP there is only `Referer`, which another site can leave out.
-    let (Some(referer), Some(host)) = (request.header("referer"), request.header("host")) else {
-        return false;
-    };
-    let referer_host = referer.split(|&byte| byte == b'/').nth(2).unwrap_or_default();
-    host.eq_ignore_ascii_case(referer_host)
 }
 
 /// A page that belongs to no site, and refreshes to `target`.

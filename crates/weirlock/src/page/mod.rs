@@ -7,6 +7,7 @@ use html_escape::encode_quoted_attribute;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use weirlock_core::abuse::challenge::GATE;
 use weirlock_core::decision::pages::Texts;
+use weirlock_core::internal::DecisionInternals;
 use weirlock_core::{Decision, HeaderValue, Initiator, Policy, Request, Subject, Verdict};
 
 use crate::random::random;
@@ -22,7 +23,7 @@ pub struct Page {
     address: Subject,
     languages: HeaderValue,
     pub(crate) gate: String,
-    is_form: bool,
+    pub(crate) is_form: bool,
 }
 
 impl Page {
@@ -50,7 +51,13 @@ impl Page {
         let texts = self.texts();
         let wait = decision.retry_after_seconds();
         let text = |name| texts.get(name).unwrap_or_default();
+        if decision.verdict == Verdict::Shed || decision.waits_for_a_slot() {
+            // Nobody knows how long those last, and this text says "in a moment".
+            return self.notice(status, "down_heading", &[text("down"), self.if_unsent()], client);
+        }
+        let is_everyones = decision.quota.as_ref().is_some_and(|q| q.subject() == "global");
         let (heading, cause) = match (decision.verdict, wait) {
+            (Verdict::Throttle, Some(_)) if is_everyones => ("refused_heading", "refused"),
             (Verdict::Throttle, Some(_)) => ("refused_heading", "throttled"),
             (Verdict::Throttle, None) => ("denied_heading", "refused"),
             (Verdict::Ban, Some(_)) => ("refused_heading", "banned"),
@@ -72,8 +79,26 @@ impl Page {
         self.notice(status, heading, &[self.texts().get(text).unwrap_or_default()], self.address)
     }
 
+    /// Like [`Self::saying`], with a link to `url` that offers to try again.
+    pub(crate) fn saying_with_link(
+        &self,
+        status: u16,
+        heading: &str,
+        text: &str,
+        url: &str,
+    ) -> Reply {
+        let html = |name| encode_quoted_attribute(self.texts().get(name).unwrap_or_default());
+        let url = encode_quoted_attribute(url);
+        let message = format!(r#"{} <a href="{url}">{}</a>"#, html(text), html("try_again"));
+        self.notice_in_html(status, heading, &message, self.address)
+    }
+
     fn notice(&self, status: u16, heading: &str, sentences: &[&str], client: Subject) -> Reply {
         let sentences: Vec<_> = sentences.iter().copied().filter(|text| !text.is_empty()).collect();
+        self.notice_in_html(status, heading, &encode_quoted_attribute(&sentences.join(" ")), client)
+    }
+
+    fn notice_in_html(&self, status: u16, heading: &str, message: &str, client: Subject) -> Reply {
         let reference = match client == self.address {
             true => client.to_string(),
             false => format!("{client} {}", self.address),
@@ -82,7 +107,7 @@ impl Page {
         self.render(status, template, "", |name, _| {
             let text = match name {
                 "heading" => self.texts().get(heading)?,
-                "message" => &sentences.join(" "),
+                "message" => return Some(message.into()),
                 "reference" => &reference,
                 _ => return None,
             };

@@ -6,15 +6,22 @@
 
   const MAX_ROUNDS = 3;
   const OPENING_MS = 3_000;
+  const NO_PAGE_MS = 10_000;
   const RESEND_MS = 30_000;
   const REQUEST_TIMEOUT_MS = 20_000;
   const PROVIDER_TIMEOUT_MS = 8_000;
-  const PROVIDER_APIS = { turnstile: "turnstile", hcaptcha: "hcaptcha", recaptcha: "grecaptcha" };
+  const PROVIDER_APIS = {
+    turnstile: "turnstile",
+    hcaptcha: "hcaptcha",
+    recaptcha: "grecaptcha",
+    "recaptcha-v3": "grecaptcha",
+  };
   const ROUNDS_KEY = "weirlock-rounds";
 
   // Each screen's state, and the names of its heading, its text and its button.
   const SCREENS = {
     working: ["working", "check_heading", "working"],
+    checking: ["working", "check_heading", "checking"],
     captcha: ["captcha", "check_heading", "captcha"],
     captchaFailed: ["captcha", "check_heading", "captcha_failed", "try_again"],
     opening: ["done", "done_heading", "opening"],
@@ -92,7 +99,7 @@
   // Answering
 
   async function proveWork(challenge) {
-    show(SCREENS.working);
+    showWorking();
     showProgress(0);
     const solution = await solve(challenge.parameters).catch((error) => {
       console.error(error);
@@ -113,10 +120,15 @@
   }
 
   async function askCaptcha(captcha) {
-    show(SCREENS.captcha);
-    const provider = await loadProvider(captcha);
+    const hasWidget = captcha.provider !== "recaptcha-v3";
+    show(hasWidget ? SCREENS.captcha : SCREENS.checking);
+    const provider = await loadProvider(captcha, hasWidget ? "explicit" : captcha.site_key);
     // The server decides whether this is an outage: a bot could block the script on purpose.
     if (!provider) return { [captcha.field]: "unreachable" };
+    if (!hasWidget) {
+      const token = provider.execute(captcha.site_key, { action: "weirlock" });
+      return { [captcha.field]: await token.then(null, () => "unreachable") };
+    }
 
     const token = await new Promise((resolve) => {
       provider.render(findOrCreate("captcha", "div"), {
@@ -131,11 +143,11 @@
   }
 
   /** Resolves to the provider's API, or to null if its script doesn't arrive in time. */
-  function loadProvider(captcha) {
+  function loadProvider(captcha, render) {
     return new Promise((resolve) => {
       window.weirlockProviderLoaded = () => resolve(window[PROVIDER_APIS[captcha.provider]]);
       const tag = document.createElement("script");
-      tag.src = `${captcha.script}?render=explicit&onload=weirlockProviderLoaded`;
+      tag.src = `${captcha.script}?render=${encodeURIComponent(render)}&onload=weirlockProviderLoaded`;
       tag.nonce = script.nonce;
       tag.onerror = () => resolve(null);
       setTimeout(resolve, PROVIDER_TIMEOUT_MS, null);
@@ -155,7 +167,7 @@
         return { status: reply.status, body: await reply.json() };
       } catch {
         await new Promise((retry) => showStopped(new Stop("network"), retry));
-        show(SCREENS.working);
+        showWorking();
       }
     }
   }
@@ -270,10 +282,16 @@
     display(state, texts[heading], texts[text], mayOfferReload && texts[label], reload);
   }
 
+  /** A form won't go on by itself, so its text doesn't say that. */
+  function showWorking() {
+    show(mayReload ? SCREENS.working : SCREENS.checking);
+  }
+
   function showOpening() {
     show(SCREENS.opening);
-    // A request that brings an attachment leaves this page in place.
-    openingTimer = setTimeout(show, OPENING_MS, SCREENS.opened);
+    // A request that brings an attachment leaves this page in place. So does a slow page at first, and
+    // no event tells the two apart.
+    openingTimer = setTimeout(show, NO_PAGE_MS, SCREENS.opened);
   }
 
   function showStopped({ cause, message }, onPress) {
