@@ -1,6 +1,8 @@
 """Ordinary clients that a defence against bots must not hurt. The manual has their table."""
 
 import pytest
+from fastapi import Response
+from rigs.asgi import call, shielded, statuses
 from rigs.shop import CHROME, COLLECTIONS, DOWNLOAD, IMAGE, NAVIGATION, SCRIPT
 
 NEVER_STOPPED = {
@@ -133,3 +135,39 @@ def test_a_download_link_works_beside_a_scanner_within_a_budget(shop):
     assert [client(path).status_code for path in ("/.env", "/.git/x")] == [429, 429]
     statuses = [client("/repo/report").status_code for _ in range(20)]
     assert statuses == [200] * 18 + [429] * 2
+
+
+def test_typos_bring_a_challenge_on_the_login_alone(shop):
+    site = shop()
+    person = site.client()
+    assert [person.log_in("typo").status_code for _ in range(7)][-1] == 429
+    assert (person().status_code, person().headers["x-ratelimit-limit"]) == (200, "300")
+    assert "on login routes only" in str(site.shield.operator.why(person.peer))
+
+
+@pytest.mark.parametrize(("headers", "last"), [({}, 401), ({"authorization": "Basic YTpi"}, 429)])
+def test_gits_opening_401_is_no_failed_login(headers, last, rate_limits):
+    app, _ = shielded(bots={"login": "/code.git/**"})
+    app.get("/code.git/info/refs")(lambda: Response(status_code=401))
+    path, headers = (
+        "/code.git/info/refs?service=git-upload-pack",
+        {"user-agent": "git/2", **headers},
+    )
+    assert [call(app, path, headers=headers).status_code for _ in range(20)][-1] == last
+
+
+def test_an_image_push_may_ask_for_many_blobs(rate_limits):
+    app, _ = shielded(bots=True)
+    app.head("/v2/{rest:path}")(lambda rest: Response(status_code=404))
+    paths = [f"/v2/{name}/blobs/sha256:{'a' * 64}" for name in COLLECTIONS]
+    assert set(statuses(app, *paths, method="HEAD", headers={"user-agent": "docker/27"})) == {404}
+
+
+@pytest.mark.parametrize(
+    "rule", [{"challenge": "always"}, {"by": "global", "limit": "1/day", "on_exceed": "challenge"}]
+)
+def test_robots_txt_and_acme_are_never_challenged(shop, rule):
+    client = shop(rules=[{"name": "gate", **rule}]).client()
+    acme = "/.well-known/acme-challenge/"
+    paths = ["/", "/", "/robots.txt", f"{acme}a-B_1", f"{acme}a/b"]
+    assert [client(path).status_code for path in paths][1:] == [429, 404, 404, 429]

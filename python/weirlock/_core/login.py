@@ -3,7 +3,7 @@
 from weirlock import _native
 from weirlock._core.door import Door
 from weirlock._core.driver import REFUSE
-from weirlock._core.refusal import Refused
+from weirlock._core.frameworks import refusal_of
 from weirlock._core.requests import AnyRequest
 from weirlock._core.threads import blocking, in_thread
 
@@ -17,7 +17,8 @@ class LoginAttempt:
     def succeeded(self) -> None:
         """Report that the password was right, so that this attempt doesn't count as a failure.
 
-        Weirlock also remembers that the account's owner uses this address.
+        Weirlock also forgives the typos that this address has just made on the account, and
+        remembers that the account's owner uses this address.
         """
         self._native.succeeded()
 
@@ -30,20 +31,22 @@ class LoginGuard:
         self._door = door
         self._native = native
 
-    async def attempt(self, request: AnyRequest, account: str) -> LoginAttempt:
+    async def attempt(self, request: AnyRequest, account: str | None) -> LoginAttempt:
         """Count a login attempt on `account`, or raise `Refused` if there were too many.
 
         Call this before you check the password. If the password is right, call `succeeded()` on the
-        result.
+        result. An `account` of None, as from an empty form, counts as an empty name.
         """
         return await in_thread(self.attempt_sync, request, account)
 
-    def attempt_sync(self, request: AnyRequest, account: str) -> LoginAttempt:
+    def attempt_sync(self, request: AnyRequest, account: str | None) -> LoginAttempt:
         """Like `attempt`, for a plain `def` route."""
-        visit = self._door.visit_of(request)
-        attempt = self._native.attempt(visit, account)
+        return self._attempt(self._door.visit_of(request), account)
+
+    def _attempt(self, visit: _native.Visit, account: str | None) -> LoginAttempt:
+        attempt = self._native.attempt(visit, "" if account is None else account)
         blocking(attempt.decide)
         visit.deliver_events()
         if visit.next == REFUSE:
-            raise Refused(visit)
+            raise refusal_of(visit)
         return LoginAttempt(attempt)

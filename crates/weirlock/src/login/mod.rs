@@ -14,6 +14,7 @@ use weirlock_core::text::quoted;
 use weirlock_core::{Charge, Limit, Outcome, Plan, Subject, Usage};
 
 pub(crate) use self::bar::{Bar, Credentials};
+pub(crate) use self::guard::Unconfirmed;
 pub use self::guard::{Attempt, LoginGuard};
 use crate::charging::Decider;
 use crate::host::Host;

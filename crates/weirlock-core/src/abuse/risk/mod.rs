@@ -39,10 +39,12 @@ pub enum Signal {
     Unanswered,
     /// The app's own code has added points.
     Reported,
+    /// The client's address is on one of the policy's lists.
+    Listed,
 }
 
 impl Signal {
-    pub(crate) const ALL: [Self; 10] = [
+    pub(crate) const ALL: [Self; 11] = [
         Self::JunkAgent,
         Self::ScannerAgent,
         Self::Contradiction,
@@ -53,10 +55,11 @@ impl Signal {
         Self::LoginFailure,
         Self::Unanswered,
         Self::Reported,
+        Self::Listed,
     ];
 
     /// The signal's name, such as `junk_agent`. It is also the key in `[bots.weights]`, except that
-    /// `reported` has no weight.
+    /// `reported` and `listed` have no weight.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::JunkAgent => "junk_agent",
@@ -69,6 +72,7 @@ impl Signal {
             Self::LoginFailure => "login_failure",
             Self::Unanswered => "unanswered",
             Self::Reported => "reported",
+            Self::Listed => "listed",
         }
     }
 }
@@ -168,6 +172,11 @@ impl Risk {
             (Some(Signal::Unanswered), unanswered),
             (Some(Signal::Reported), reported),
         ]
+    }
+
+    fn without_logins(mut self) -> Self {
+        self.tallies[Tally::Failure as usize] = 0;
+        self
     }
 
     fn faded(&self, time: Millis) -> Self {

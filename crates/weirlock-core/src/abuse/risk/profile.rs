@@ -2,7 +2,9 @@
 
 use arrayvec::ArrayVec;
 
-use super::{Fingerprint, HALF_LIVES, MAX_SEEN, POINT, Risk, SHORTEST_LIFE, Scoring, When, number};
+use super::{
+    Fingerprint, HALF_LIVES, MAX_SEEN, POINT, Risk, SHORTEST_LIFE, Scoring, Tally, When, number,
+};
 use crate::internal::RiskInternals;
 use crate::time::Millis;
 
@@ -58,9 +60,13 @@ impl Profile {
         if let Some(Fingerprint(print)) = new {
             self.seen.truncate(MAX_SEEN - 1);
             self.seen.insert(0, print);
+        }
+        let probes = self.risk.tallies[Tally::Probe as usize];
+        let has_faded = || scoring.probe_repeats_below().is_some_and(|least| probes < least);
+        if new.is_some() || scoring.fingerprint.is_some() && has_faded() {
             scoring.take(When::New, &mut self.risk);
         }
-        if self.risk.score() >= scoring.challenge_at {
+        if scoring.score_of(&self.risk) >= scoring.challenge_at {
             scoring.take(When::Challenged, &mut self.risk);
         }
 

@@ -11,7 +11,7 @@ use crate::time::{DAY, Millis};
 pub enum When {
     /// In any case.
     Always,
-    /// If the scoring's `fingerprint` has not been seen lately.
+    /// If the scoring's `fingerprint` has not been seen lately, or is of a probe that has faded.
     New,
     /// If the other steps leave the score at `challenge_at` or more. These steps come last.
     Challenged,
@@ -24,8 +24,8 @@ pub struct Step {
     pub when: When,
     /// The tally to add to.
     pub tally: Tally,
-    /// How much, in 256ths of a point.
-    pub units: u16,
+    /// How much, in 256ths of a point. Less than zero takes points back.
+    pub units: i32,
 }
 
 /// A fingerprint of something that a client asked for.
@@ -56,6 +56,8 @@ pub struct Scoring {
     pub tighten_at: u8,
     /// From this score, the request is challenged.
     pub challenge_at: u8,
+    /// If set, failed logins have no effect, because the request is no login.
+    pub ignores_logins: bool,
     /// If set, a challenge is only reported.
     pub shadow: bool,
 }
@@ -73,15 +75,33 @@ impl Scoring {
             steps: ArrayVec::new(),
             tighten_at: Self::NEVER,
             challenge_at: Self::NEVER,
+            ignores_logins: false,
             shadow: false,
         }
+    }
+
+    /// The part of the score that bears on this request.
+    pub fn score_of(&self, risk: &Risk) -> u8 {
+        if self.ignores_logins { risk.without_logins().score() } else { risk.score() }
+    }
+
+    /// If it is for a probe: the tally below which a repeat counts again. With the usual weight, that
+    /// is when the probe's challenge ends.
+    pub fn probe_repeats_below(&self) -> Option<u32> {
+        let is_probe = |step: &&Step| (step.when, step.tally) == (When::New, Tally::Probe);
+        self.steps.iter().find(is_probe).map(|step| step.units.unsigned_abs() * 5 / 6)
     }
 
     /// Adds a step, unless its weight is zero.
     pub fn add(&mut self, when: When, tally: Tally, units: u16) {
         if units > 0 {
-            self.steps.push(Step { when, tally, units });
+            self.steps.push(Step { when, tally, units: units.into() });
         }
+    }
+
+    /// Adds a step that undoes an earlier one.
+    pub fn take_back(&mut self, tally: Tally, units: u16) {
+        self.steps.push(Step { when: When::Always, tally, units: -i32::from(units) });
     }
 
     /// Adds a step that is taken once for each `fingerprint`, unless its weight is zero.
@@ -123,7 +143,7 @@ impl Scoring {
             self.take(When::Always, &mut later);
             // Add a point as a margin, as fading in two steps rounds differently from fading in
             // one.
-            is_low(later.score() + 1)
+            is_low(self.score_of(&later) + 1)
         };
         let mut low = 0;
         let mut high = DAY;
@@ -138,7 +158,7 @@ impl Scoring {
         for step in self.steps.iter().filter(|step| step.when == when) {
             let most = MAX_UNITS[step.tally as usize] as u32;
             let tally = &mut risk.tallies[step.tally as usize];
-            *tally = (*tally + u32::from(step.units)).min(most);
+            *tally = tally.saturating_add_signed(step.units).min(most);
         }
     }
 }

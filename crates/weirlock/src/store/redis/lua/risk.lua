@@ -1,7 +1,7 @@
 
 -- A client's risk profile: the twin of the `risk` module, which gives the reasons.
 
-local SIGNAL, POINTS = 9, 10
+local PROBE, SIGNAL, POINTS = 4, 9, 10
 
 -- The expiry, the stamp, eight tallies, the mark's signal and its points. What was seen follows.
 local PROFILE, PROFILE_BYTES = '<I6I6I3I3I3I3I3I3I3I3BB', 38
@@ -40,9 +40,9 @@ local function keep_profile(key, risk, stamp, seen)
   changed[key] = pack(PROFILE, stamp + life, stamp, unpack(risk, 1, POINTS)) .. seen
 end
 
-local function score_of(risk)
+local function score_of(risk, scoring)
   local fast, slow, miss, probe, failure, success, unanswered, reported, _, points = unpack(risk)
-  local login = failure > 0 and floor(failure * failure / (failure + success)) or 0
+  local login = failure > 0 and not scoring.ignores_logins and floor(failure * failure / (failure + success)) or 0
   local units = max(fast, slow) + miss + probe + login + unanswered + reported
   return min(floor(units / POINT + 0.5) + points, MAX_SCORE)
 end
@@ -52,7 +52,7 @@ local function is_quiet(scoring, value, fingerprint)
   if value == '' then
     return not (scoring.always or fingerprint) and (not scoring.signal or scoring.signal == 0)
   end
-  if scoring.always or #value < PROFILE_BYTES or (fingerprint and not value:find(fingerprint, PROFILE_BYTES + 1, true)) then
+  if scoring.always or scoring.probe_repeats_below or #value < PROFILE_BYTES or (fingerprint and not value:find(fingerprint, PROFILE_BYTES + 1, true)) then
     return false
   end
   local expires, _, fast, slow, miss, probe, failure, _, unanswered, reported, signal, points = unpack_from(PROFILE, value)
@@ -66,7 +66,7 @@ local function take(steps, risk)
   local has_changed = false
   for _, step in ipairs(steps or {}) do
     local tally = step[1]
-    local sum = min(risk[tally] + step[2], MAX_UNITS[tally])
+    local sum = max(min(risk[tally] + step[2], MAX_UNITS[tally]), 0)
     risk[tally], has_changed = sum, has_changed or sum ~= risk[tally]
   end
   return has_changed
@@ -85,18 +85,20 @@ local function score(scoring, key, value, fingerprint)
   if fingerprint and not seen:find(fingerprint, 1, true) then
     seen, has_changed = fingerprint .. seen:sub(1, 2 * MAX_SEEN - 2), true
     take(scoring.if_new, risk)
+  elseif fingerprint and risk[PROBE] < (scoring.probe_repeats_below or 0) then
+    has_changed = take(scoring.if_new, risk) or has_changed
   end
-  if score_of(risk) >= scoring.challenge_at and take(scoring.if_challenged, risk) then
+  if score_of(risk, scoring) >= scoring.challenge_at and take(scoring.if_challenged, risk) then
     has_changed = true
   end
   if has_changed then
     keep_profile(key, risk, stamp, seen)
   end
-  return score_of(risk)
+  return score_of(risk, scoring)
 end
 
 -- Sets the charge's capacity for a score that is `excess` above `tighten_at`.
 local function tighten(c, excess)
-  c.capacity = excess < 0 and c.whole or min(max(fade(c.whole, excess + 1, HALVING_POINTS), c.cost, 1), c.whole)
+  c.capacity = excess < 0 and c.whole or min(max(fade(c.whole, excess + 1, HALVING_POINTS), c.asked, 1), c.whole)
   c.earns_strikes = c.strikes and c.capacity == c.whole
 end
