@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import html
 import json
 import re
 import time
@@ -179,6 +180,7 @@ class Signer:
             "x": encoded(self.key.public_key().public_bytes_raw()),
         }
         self.id = encoded(hashlib.sha256(json.dumps(jwk, separators=",:").encode()).digest())
+        self.jwk = jwk
         self.directory = json.dumps({"keys": [{"kty": "unknown"}, {**jwk, "use": "sig"}]})
 
     def headers(self, *, host="shop.test", age=0, life=60, covers=(), url="https://a.test", key=""):
@@ -195,6 +197,40 @@ class Signer:
             "signature-input": f"sig1={inputs}",
             "signature": f"sig1=:{signature}:",
         }
+
+
+def is_verified_as(name, shop, directories, headers):
+    rules = [{"name": "bot", "when": {"caller": f"bot:{name}"}, "limit": "77/hour"}]
+    site = shop(
+        rules=rules, bots={"signatures": {"hosts": "shop.test", "directories": directories}}
+    )
+    return site.client(headers)("/").headers["x-ratelimit-limit"] == "77"
+
+
+def test_a_directory_that_lists_anothers_key_gets_none_of_its_traffic(shop):
+    signer = Signer()
+    with Publisher(signer.directory) as thief, Publisher(signer.directory) as owner:
+        directories = {"A": thief.url, "Owner": owner.url, "Z": f"{thief.url}?again"}
+        origin = owner.url.rsplit("/", 2)[0]
+        assert is_verified_as("owner", shop, directories, signer.headers(url=origin))
+        assert not is_verified_as("a", shop, directories, signer.headers(url="https://a.test"))
+
+
+@pytest.mark.parametrize(
+    ("members", "is_good"),
+    [
+        ({"kid": "short"}, True),
+        ({"nbf": 1, "exp": 2**32}, True),
+        ({"exp": 1_700_000_000}, False),
+        ({"exp": 1_700_000_000_000}, False),
+        ({"nbf": 2**32}, False),
+    ],
+)
+def test_a_key_goes_by_its_kid_and_its_dates(shop, members, is_good):
+    signer = Signer()
+    signer.id = members.get("kid", signer.id)
+    with Publisher(json.dumps({"keys": [{**signer.jwk, **members}]})) as directory:
+        assert is_verified_as("a", shop, {"A": directory.url}, signer.headers()) == is_good
 
 
 def test_only_a_good_signature_from_a_listed_directory_makes_a_bot(shop):
@@ -281,7 +317,21 @@ def test_waiting_earns_a_pass_once_and_not_early(waiter):
 
     again = waiter(ticket)
     assert (again.headers["location"], again.headers.get("set-cookie")) == (target, None)
-    assert "Allow cookies" in waiter(granted.headers["location"]).text
+
+
+def test_a_browser_that_has_blocked_cookies_can_start_again(waiter):
+    check = waiter(ticket_in(waiter("/repo/a")), after=5).headers["location"]
+    page = waiter(check).text
+    assert "Allow cookies" in page
+    link = html.unescape(re.search(r'<a href="([^"]+)">Try again', page)[1])
+    assert waiter(link).headers["location"] == "/repo/a"
+
+
+def test_a_form_is_not_told_that_a_page_will_open(waiter):
+    page = waiter("/login", method="POST").text
+    without_scripts = re.search(r"<noscript><p>(.*?)</p>", page)[1]
+    assert "gone through" in without_scripts
+    assert "open" not in without_scripts.lower()
 
 
 def test_a_ticket_that_is_old_or_changed_earns_nothing(waiter):

@@ -1,17 +1,20 @@
 //! Web Bot Auth: bots that sign their requests, with keys from directories that the policy lists.
 
+use std::ops::Range;
+
+use serde_json::Value;
 use sfv::{ListEntry, SerializeValue};
-use web_bot_auth::WebBotAuthVerifier;
 use web_bot_auth::components::{
     CoveredComponent, DerivedComponent, HTTPField, HTTPFieldParameters,
 };
 use web_bot_auth::keyring::{KeyRing, Thumbprintable};
 use web_bot_auth::message_signatures::SignedMessage;
+use web_bot_auth::{SignatureAgentLink, WebBotAuthVerifier};
 
 use crate::request::encoded_path;
 use crate::rule::facts::plain_host;
 use crate::text::{Mistake, decode, field, json};
-use crate::time::{DAY, MINUTE, Millis};
+use crate::time::{DAY, MINUTE, Millis, SECOND};
 use crate::{Request, Subject};
 
 const MAX_HEADER_LENGTH: usize = 2048;
@@ -19,16 +22,58 @@ const MAX_KEYS: usize = 1000;
 /// A signature is accepted for this long at most, as anyone who has seen it can replay it.
 const MAX_LIFE: Millis = DAY;
 const CLOCK_SKEW: Millis = MINUTE;
+/// Some directories give times in milliseconds. In seconds, this would be past the year 5000.
+const FIRST_IN_MILLIS: u64 = 100_000_000_000;
 
 /// The policy's `[bots.signatures]`.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Signatures {
     /// This site's host names, in lower case. A signature for another site must not work here.
     pub(crate) hosts: Vec<String>,
-    pub(crate) signers: Vec<(Subject, KeyRing)>,
+    pub(crate) signers: Vec<Signer>,
+}
+
+/// A bot, and its directory of keys.
+#[derive(Debug, Clone)]
+pub(crate) struct Signer {
+    pub(crate) subject: Subject,
+    /// The directory's file or URL.
+    pub(crate) place: String,
+    /// Whether the operator keeps the directory, whose place then doesn't say whose it is.
+    pub(crate) is_a_copy: bool,
+    pub(crate) keys: Vec<Key>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Key {
+    /// It has the key under its thumbprint, and under any `kid`.
+    ring: KeyRing,
+    life: Range<Millis>,
+}
+
+impl Signer {
+    /// Whether this is the directory of the `agent` that a request names.
+    fn is_at(&self, agent: &str) -> bool {
+        let rest = self.place.strip_prefix(agent.trim_end_matches('/'));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '?']))
+    }
 }
 
 impl Signatures {
+    pub(crate) fn has_directory_at(&self, url: &str) -> bool {
+        self.signers.iter().any(|signer| signer.place == url)
+    }
+
+    /// Those whose keys count for a request that names this `agent`. Anyone can list another's key.
+    fn signers_for(&self, agent: Option<&str>) -> impl Iterator<Item = &Signer> {
+        let is_listed = agent.is_some_and(|agent| self.signers.iter().any(|s| s.is_at(agent)));
+        self.signers.iter().filter(move |signer| match agent {
+            Some(agent) if is_listed => signer.is_at(agent),
+            Some(_) => signer.is_a_copy,
+            None => true,
+        })
+    }
+
     /// The bot that has signed `request`. It checks one signature with one key at most.
     pub(crate) fn signer(&self, request: &impl Request, now: Millis) -> Option<Subject> {
         request.header("signature-input")?;
@@ -46,24 +91,47 @@ impl Signatures {
             return None;
         }
         let id = details.keyid.as_ref()?;
-        let (subject, keys) = self.signers.iter().find(|(_, keys)| keys.get(id).is_some())?;
-        verifier.verify(keys, None).ok().map(|_| *subject)
+        let agent = match verifier.get_signature_agents().first() {
+            Some(SignatureAgentLink::External(url)) => Some(url.clone()),
+            _ => None,
+        };
+        let mut owners = self.signers_for(agent.as_deref()).filter_map(|signer| {
+            let is_it = |key: &&Key| key.life.contains(&now) && key.ring.get(id).is_some();
+            Some((signer.subject, signer.keys.iter().find(is_it)?))
+        });
+        let (subject, key) = owners.next()?;
+        if owners.next().is_some() {
+            return None;
+        }
+        verifier.verify(&key.ring, None).ok().map(|_| subject)
     }
 }
 
 /// Reads a key directory, which is a JWK set. Keys other than Ed25519 are left out.
-pub(crate) fn parse_directory(bytes: &[u8]) -> Result<KeyRing, Mistake> {
+pub(crate) fn parse_directory(bytes: &[u8]) -> Result<Vec<Key>, Mistake> {
     let document = json(&decode(bytes))?;
-    let mut ring = KeyRing::default();
-    let keys = field(&document, "keys").and_then(|keys| keys.as_array()).map_or(&[][..], |k| k);
-    if keys.len() > MAX_KEYS {
+    let wrong = || Mistake::new(r#"expected a key directory, with Ed25519 keys under "keys""#);
+    let listed = field(&document, "keys").and_then(Value::as_array).ok_or_else(wrong)?;
+    if listed.len() > MAX_KEYS {
         return Err(Mistake::new(format!("a key directory has {MAX_KEYS} keys at most")));
     }
-    let read = |key: &serde_json::Value| serde_json::from_value::<Thumbprintable>(key.clone()).ok();
-    match keys.iter().filter_map(read).filter(|key| ring.try_import_jwk(key).is_ok()).count() {
-        0 => Err(Mistake::new(r#"expected a key directory, with Ed25519 keys under "keys""#)),
-        _ => Ok(ring),
+    let keys: Vec<_> = listed.iter().filter_map(read_key).collect();
+    if keys.is_empty() && !listed.is_empty() { Err(wrong()) } else { Ok(keys) }
+}
+
+fn read_key(listed: &Value) -> Option<Key> {
+    let key: Thumbprintable = serde_json::from_value(listed.clone()).ok()?;
+    let mut ring = KeyRing::default();
+    ring.try_import_jwk(&key).ok()?;
+    if let Some(id) = listed["kid"].as_str() {
+        ring.import_raw(id.into(), key.algorithm().ok()?, key.public_key().ok()?);
     }
+    let moment = |name| {
+        let number = listed[name].as_u64()?;
+        Some(if number < FIRST_IN_MILLIS { number * SECOND } else { number })
+    };
+    let start = moment("nbf").unwrap_or(0).saturating_sub(CLOCK_SKEW);
+    Some(Key { ring, life: start..moment("exp").unwrap_or(Millis::MAX) })
 }
 
 /// A request, as RFC 9421 signs it. The scheme is always `https`, whatever a proxy has changed.
