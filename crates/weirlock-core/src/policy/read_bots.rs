@@ -1,18 +1,20 @@
 //! The keys of `[bots]`.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::error::SettingError;
 use super::fields::Fields;
 use super::read_rule::{MODES, statuses};
 use super::setting::{Setting, Value};
+use super::url::{is_loopback_url, is_url};
 use super::{Load, keys};
 use crate::abuse::bots::{
-    Agents, Bots, Category, Crawler, Signatures, Surge, Treatment, Weights, parse_agent_list,
-    parse_directory,
+    Agents, Bots, Category, Crawler, Hosts, Proof, Signatures, Signer, Surge, Treatment, Weights,
+    parse_agent_list, parse_directory,
 };
 use crate::abuse::risk::{MAX_SCORE, Scoring};
-use crate::request::address_list::parse_ranges;
+use crate::request::address_list::{parse_named_ranges, parse_ranges};
 use crate::request::networks::Networks;
 use crate::request::route::Routes;
 use crate::rule::facts::plain_host;
@@ -60,10 +62,44 @@ pub(super) fn bots(
         logins,
         login_failure: fields.value("login_failure", statuses)?,
         traps,
+        resolver: fields.read("resolver", resolver)?,
+        hosts: hosts(&fields)?,
+        lists: lists(&fields, load)?,
         signatures: fields.read("signatures", |s| signatures(s, load))?.unwrap_or_default(),
         agents: Arc::new(agents(setting, &fields, load)?),
         treatments: fields.read("categories", |s| treatments(s, mode))?.unwrap_or_default(),
     }))
+}
+
+fn hosts(fields: &Fields<'_>) -> Result<Hosts, SettingError> {
+    let mut hosts = Vec::new();
+    fields.each_listed("hosts", |item| {
+        let host = item.text()?;
+        let name = host.strip_prefix("*.").unwrap_or(&host);
+        if name.is_empty() || name.contains(['/', '*', ' ']) {
+            return Err(item.error(r#"give a name like "example.com" or "*.example.com""#));
+        }
+        hosts.push(plain_host(&host).into());
+        Ok(())
+    })?;
+    Ok(Hosts(hosts))
+}
+
+fn lists(fields: &Fields<'_>, load: Load<'_>) -> Result<Vec<(Networks, u8)>, SettingError> {
+    let mut lists = Vec::new();
+    fields.each("list", |table| {
+        let list = Fields::of(table, keys::BOT_LIST)?;
+        list.required(table, "points")?;
+        let Some(place) = list.get("file").xor(list.get("url")) else {
+            return Err(table.error(r#"give either a "file" or a "url""#));
+        };
+        let name = list.read("list", Setting::text)?;
+        let read = |bytes: &[u8]| parse_named_ranges(bytes, name.as_deref(), "deny");
+        let ranges = place.file(load, read)?.unwrap_or_default();
+        lists.push((Networks::new(&ranges), list.number("points")? as u8));
+        Ok(())
+    })?;
+    Ok(lists)
 }
 
 fn threshold(setting: &Setting) -> Result<u8, SettingError> {
@@ -188,18 +224,46 @@ fn crawlers(setting: &Setting, load: Load<'_>) -> Result<Vec<Crawler>, SettingEr
                 "give the name in the crawler's User-Agent (3 characters or more), and the file of its IP ranges",
             ));
         }
+        let name = text.to_ascii_lowercase();
+        let subject = Subject::bot(&name);
+        if let Value::Table(_) = files.value {
+            let proof =
+                Proof::Domains(domains(files).map_err(|error| error.under(&quoted(&text)))?);
+            return Ok(Some(Crawler { subject, name, proof }));
+        }
         let ranges = files.items().iter().map(|file| file.file(load, crawler_ranges));
         let ranges = ranges.collect::<Result<Vec<_>, _>>().map_err(|f| f.under(&quoted(&text)))?;
         // Without all of its ranges, the real crawler could be taken for an impostor.
         let ranges: Option<Vec<_>> = ranges.into_iter().collect();
-        let name = text.to_ascii_lowercase();
-        Ok(ranges.map(|ranges| Crawler {
-            subject: Subject::bot(&name),
-            name,
-            ranges: Networks::new(&ranges.concat()),
-        }))
+        let proof = ranges.map(|ranges| Proof::Ranges(Networks::new(&ranges.concat())));
+        Ok(proof.map(|proof| Crawler { subject, name, proof }))
     };
     entries.iter().map(crawler).filter_map(Result::transpose).collect()
+}
+
+fn domains(crawler: &Setting) -> Result<Vec<String>, SettingError> {
+    let fields = Fields::of(crawler, keys::CRAWLER)?;
+    let listed = fields.required(crawler, "domains")?;
+    let mut domains = Vec::new();
+    fields.each_listed("domains", |item| {
+        let domain = item.text()?.trim_start_matches('*').trim_matches('.').to_ascii_lowercase();
+        if !domain.contains('.') || domain.contains(['/', '*', ' ']) {
+            return Err(item.error(r#"give a domain like "crawl.example.com""#));
+        }
+        domains.push(domain);
+        Ok(())
+    })?;
+    if domains.is_empty() {
+        return Err(listed.error("give at least one domain"));
+    }
+    Ok(domains)
+}
+
+fn resolver(setting: &Setting) -> Result<SocketAddr, SettingError> {
+    let text = setting.text()?;
+    let on_the_usual_port = |_| text.parse().map(|address| SocketAddr::new(address, 53));
+    let address = text.parse().or_else(on_the_usual_port);
+    address.map_err(|_| setting.expected(r#"an address like "10.0.0.2" or "10.0.0.2:5353""#))
 }
 
 fn signatures(setting: &Setting, load: Load<'_>) -> Result<Signatures, SettingError> {
@@ -219,9 +283,14 @@ fn signatures(setting: &Setting, load: Load<'_>) -> Result<Signatures, SettingEr
     if directories.entries(r#"a table like { ChatGPT = "https://…" }"#)?.len() > MAX_CRAWLERS {
         return Err(directories.error(format!("list {MAX_CRAWLERS} directories at most")));
     }
-    let read = directories.by_name(|place| place.file(load, parse_directory));
+    let read = directories.by_name(|place| Ok((place.text()?, place.file(load, parse_directory)?)));
     let read = read.map_err(|error| error.under("directories"))?;
-    let signers = read.into_iter().filter_map(|(name, keys)| Some((Subject::bot(&name), keys?)));
+    let signers = read.into_iter().map(|(name, (place, keys))| Signer {
+        subject: Subject::bot(&name),
+        is_a_copy: !is_url(&place) || is_loopback_url(&place),
+        place,
+        keys: keys.unwrap_or_default(),
+    });
     Ok(Signatures { hosts, signers: signers.collect() })
 }
 

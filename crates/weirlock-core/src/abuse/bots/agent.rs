@@ -10,23 +10,14 @@ use regex::{RegexSet, RegexSetBuilder};
 use super::browser::{Browser, is_automated};
 use super::category::Category;
 use super::lists::built_in_category;
+use super::{Crawler, Site};
+use crate::Request;
 use crate::abuse::risk::Signal;
-use crate::request::networks::Networks;
-use crate::{Request, Subject};
 
 /// Browsers stay well below this, even inside apps.
 const MAX_AGENT_LENGTH: usize = 1024;
 const MAX_SET_SIZE: usize = 64 << 20;
 const REMEMBERED: usize = 1024;
-
-/// A crawler whose IP ranges are known, so that impostors can be detected.
-#[derive(Debug)]
-pub(crate) struct Crawler {
-    /// In lower case. A `User-Agent` that contains this name claims to be this crawler.
-    pub(crate) name: String,
-    pub(crate) ranges: Networks,
-    pub(crate) subject: Subject,
-}
 
 /// What a request's headers show about its client.
 #[derive(Debug, Default)]
@@ -35,6 +26,8 @@ pub(super) struct Claim {
     pub(super) category: Option<Category>,
     /// The index of the crawler, if the request's address proves the claim.
     pub(super) crawler: Option<u8>,
+    /// The index of the crawler that it claims to be, if DNS has yet to say.
+    pub(super) unverified: Option<u8>,
 }
 
 /// What a `User-Agent` says by itself.
@@ -80,34 +73,41 @@ impl Agents {
         self.patterns.is_match("")
     }
 
-    pub(super) fn examine(&self, request: &impl Request, address: Option<IpAddr>) -> Claim {
+    pub(super) fn examine(
+        &self,
+        request: &impl Request,
+        address: Option<IpAddr>,
+        site: &Site,
+    ) -> Claim {
         if !request.records("user-agent") {
             return Claim::default();
         }
         let reading = self.recall(&request.header("user-agent").unwrap_or_default());
-        let crawler =
-            reading.crawler.checked_sub(1).map(|index| &self.crawlers[usize::from(index)]);
+        let crawler = reading.crawler.checked_sub(1);
+        let is_genuine = crawler.and_then(|index| match address {
+            Some(address) => self.crawler(index).has(address, site),
+            None => Some(false),
+        });
         let category =
             reading.category.checked_sub(1).map(|index| Category::NAMES[usize::from(index)].0);
         let browser = reading.browser.checked_sub(1).and_then(|i| Browser::ALL.get(usize::from(i)));
-        let signal = match crawler {
-            Some(crawler) if address.is_some_and(|a| crawler.ranges.contains(a)) => {
-                return Claim { signal: None, category, crawler: Some(reading.crawler - 1) };
-            }
-            Some(_) => Some(Signal::Impostor),
+        let signal = match is_genuine {
+            Some(true) => return Claim { signal: None, category, crawler, unverified: None },
+            Some(false) => Some(Signal::Impostor),
             _ if category == Some(Category::Scanner) => Some(Signal::ScannerAgent),
             _ if category.is_some_and(|category| category != Category::Automation) => None,
             _ if reading.browser == JUNK => Some(Signal::JunkAgent),
             _ => browser.filter(|b| b.is_contradicted_by(request)).map(|_| Signal::Contradiction),
         };
         // An impostor isn't treated as the category that it claims.
-        let category = if crawler.is_none() { category } else { None };
+        let category = if is_genuine.is_none() { category } else { None };
         let category = category.or_else(|| is_automated(request).then_some(Category::Automation));
-        Claim { signal, category, crawler: None }
+        let unverified = if is_genuine.is_none() { crawler } else { None };
+        Claim { signal, category, crawler: None, unverified }
     }
 
-    pub(super) fn subject_of(&self, crawler: u8) -> Subject {
-        self.crawlers[usize::from(crawler)].subject
+    pub(super) fn crawler(&self, index: u8) -> &Crawler {
+        &self.crawlers[usize::from(index)]
     }
 
     fn recall(&self, agent: &[u8]) -> Reading {

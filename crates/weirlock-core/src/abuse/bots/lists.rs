@@ -45,15 +45,37 @@ const AUTOMATION: &[&str] = &[
     "selenium",
 ];
 
+/// Agents that `iscrawl` lacks, or takes for something else. In lower case.
+const CORRECTIONS: [(&str, Category); 7] = [
+    ("let's encrypt validation", Category::Monitor),
+    ("wordpress/", Category::HttpLibrary),
+    ("custom-asynchttpclient", Category::Scanner),
+    ("l9explore", Category::Scanner),
+    ("l9tcpid", Category::Scanner),
+    ("libredtail", Category::Scanner),
+    ("zgrab", Category::Scanner),
+];
+
 pub(super) fn built_in_category(agent: &str) -> Option<Category> {
     let agent = without_device(agent);
     let lower = agent.to_ascii_lowercase();
+    if let Some(&(_, category)) = CORRECTIONS.iter().find(|(name, _)| lower.contains(name)) {
+        return Some(category);
+    }
     let is_in = |names: &[&str]| names.iter().any(|name| lower.contains(name));
     let listed = iscrawl::crawler_info(&agent)
         .and_then(|info| Category::tagged(info.tags.iter().map(|tag| &**tag)))
         .filter(|&category| category != Category::Automation);
     (is_in(AI_CRAWLERS).then_some(Category::AiCrawler).or(listed))
         .or(is_in(AUTOMATION).then_some(Category::Automation))
+        .or(is_a_scanners(&lower).then_some(Category::Scanner))
+}
+
+/// Whether the agent is a single word that ends in "scanner", or is a URL. An app that scans bar codes
+/// also names its platform.
+fn is_a_scanners(agent: &str) -> bool {
+    let product = agent.split('/').next().unwrap_or_default();
+    !agent.contains(' ') && (product.ends_with("scanner") || ["http:", "https:"].contains(&product))
 }
 
 /// Lists of bots match some phones' models and build ids, so those are left out.

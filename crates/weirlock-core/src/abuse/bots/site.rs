@@ -1,13 +1,13 @@
 //! What a process learns about the app beyond the policy: which paths exist, and the login routes.
 
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use super::target::{Kind, Target};
+use crate::hashes::Hashes;
+use crate::request::part::PartRoutes;
 use crate::request::route::{Matches, Routes};
-
-const REMEMBERED: usize = 4096;
 
 /// Which paths the app has, learnt from its responses. Used where a door can't ask the router.
 #[derive(Debug, Default)]
@@ -16,7 +16,17 @@ pub struct Site {
     served: Hashes,
     /// The suspect paths that have answered with 404.
     lacking: Hashes,
+    /// The paths on which the app has reported a login.
+    reported_logins: Hashes,
+    has_served_a_script: AtomicBool,
     logins: OnceLock<Routes>,
+    /// The products that have answered with 404, and those that have answered otherwise.
+    lacking_products: AtomicU32,
+    served_products: AtomicU32,
+    pub(crate) parts: PartRoutes,
+    /// The claims of crawlers that DNS has confirmed, and those that it has refuted.
+    crawlers: Hashes,
+    impostors: Hashes,
 }
 
 impl Site {
@@ -33,6 +43,24 @@ impl Site {
         self.logins.get().is_some()
     }
 
+    /// Records what DNS says of a crawler's [claim](super::Crawler::claim_of).
+    pub fn learn_crawler(&self, claim: u64, is_genuine: bool) {
+        if is_genuine { self.crawlers.insert(claim) } else { self.impostors.insert(claim) }
+    }
+
+    /// Forgets what DNS has said, as addresses change hands.
+    pub fn forget_crawlers(&self) {
+        self.crawlers.clear();
+        self.impostors.clear();
+    }
+
+    pub(super) fn is_crawler(&self, claim: u64) -> Option<bool> {
+        if self.crawlers.contains(claim) {
+            return Some(true);
+        }
+        self.impostors.contains(claim).then_some(false)
+    }
+
     pub(super) fn is_login(&self, method: &str, path: &str) -> bool {
         let mut found = Matches::new();
         if let Some(routes) = self.logins.get() {
@@ -42,14 +70,38 @@ impl Site {
     }
 
     pub(super) fn learn(&self, target: &Target, status: u16) {
+        if let Some(product) = target.product {
+            match status {
+                404 => self.lacking_products.fetch_or(1 << product, Relaxed),
+                // A site may redirect every path to HTTPS.
+                301 | 308 | 400 => 0,
+                _ => self.served_products.fetch_or(1 << product, Relaxed),
+            };
+        }
         match status {
             200..300 | 304 => {
                 self.served.insert(target.endpoint);
                 self.lacking.remove(target.whole);
+                if target.is_script && !self.serves_scripts() {
+                    self.has_served_a_script.store(true, Relaxed);
+                }
             }
             404 if target.kind == Kind::Suspect => self.lacking.insert(target.whole),
             _ => {}
         }
+    }
+
+    pub(super) fn learn_login(&self, target: &Target) {
+        self.reported_logins.insert(target.whole);
+    }
+
+    pub(super) fn has_reported_login(&self, target: &Target) -> bool {
+        self.reported_logins.contains(target.whole)
+    }
+
+    /// Whether a path such as `/a.php` has been answered.
+    pub(super) fn serves_scripts(&self) -> bool {
+        self.has_served_a_script.load(Relaxed)
     }
 
     /// Whether the target would be an item of an endpoint that exists.
@@ -57,40 +109,18 @@ impl Site {
         target.may_be_an_item && self.served.contains(target.endpoint)
     }
 
+    /// Whether anything in the target's first folder has been served.
+    pub(super) fn serves_folder_of(&self, target: &Target) -> bool {
+        self.served.contains(target.endpoint)
+    }
+
+    /// Whether the target is a page of a product, such as phpMyAdmin, that has only ever got 404.
+    pub(super) fn lacks_product_of(&self, target: &Target) -> bool {
+        let lacking = self.lacking_products.load(Relaxed) & !self.served_products.load(Relaxed);
+        target.product.is_some_and(|product| lacking & 1 << product != 0)
+    }
+
     pub(super) fn lacks(&self, target: &Target) -> bool {
         self.lacking.contains(target.whole) && !self.has_endpoint_for(target)
-    }
-}
-
-/// A set of fixed size, in which a new hash takes the place of any with the same low bits.
-#[derive(Debug)]
-struct Hashes(Box<[AtomicU64]>);
-
-impl Default for Hashes {
-    fn default() -> Self {
-        Self((0..REMEMBERED).map(|_| AtomicU64::new(0)).collect())
-    }
-}
-
-impl Hashes {
-    fn word(&self, hash: u64) -> &AtomicU64 {
-        &self.0[hash as usize % REMEMBERED]
-    }
-
-    fn contains(&self, hash: u64) -> bool {
-        self.word(hash).load(Relaxed) == hash
-    }
-
-    /// Reads before it writes, so that threads can keep sharing the cache line.
-    fn insert(&self, hash: u64) {
-        if !self.contains(hash) {
-            self.word(hash).store(hash, Relaxed);
-        }
-    }
-
-    fn remove(&self, hash: u64) {
-        if self.contains(hash) {
-            self.word(hash).store(0, Relaxed);
-        }
     }
 }

@@ -5,37 +5,9 @@ use std::hash::Hasher;
 use siphasher::sip::SipHasher13;
 
 use crate::abuse::risk::Fingerprint;
+use crate::request::part::is_ending_of_a_part;
 use crate::request::routing::{is_id, is_prefix};
 
-const ASSET_ENDINGS: &[&str] = &[
-    "css",
-    "js",
-    "mjs",
-    "map",
-    "wasm",
-    "png",
-    "jpg",
-    "jpeg",
-    "gif",
-    "svg",
-    "webp",
-    "avif",
-    "ico",
-    "bmp",
-    "woff",
-    "woff2",
-    "ttf",
-    "otf",
-    "eot",
-    "mp3",
-    "mp4",
-    "webm",
-    "ogg",
-    "m4s",
-    "ts",
-    "vtt",
-    "webmanifest",
-];
 /// Files that browsers and certificate authorities ask for by themselves.
 const ROUTINE: &[&str] = &[
     ".well-known",
@@ -84,6 +56,9 @@ const FOREIGN_STARTS: &[&str] = &[
     "hnap1",
     "fckeditor",
 ];
+/// Products whose pages only people use, each with the names of those pages.
+const PRODUCTS: &[&[&str]] =
+    &[&["wp-login", "wp-admin"], &["phpmyadmin"], &["administrator"], &["fckeditor"], &["phpinfo"]];
 const SCRIPT_ENDINGS: &[&str] = &["php", "asp", "aspx", "jsp", "cgi"];
 const DUMP_ENDINGS: &[&str] = &["sql", "bak", "old", "swp", "pem", "key"];
 
@@ -116,7 +91,9 @@ pub(super) struct Target {
     pub(super) ends_in_slash: bool,
     /// Whether it may name one of its endpoint's items, as `/packages/adminer` does.
     pub(super) may_be_an_item: bool,
-    is_script: bool,
+    pub(super) is_script: bool,
+    /// Its place in [`PRODUCTS`], if it is suspect.
+    pub(super) product: Option<u8>,
     /// A hash of the first segment after prefixes such as `/api/v1`. Paths below it are one
     /// endpoint.
     pub(super) endpoint: u64,
@@ -133,7 +110,7 @@ impl Target {
         let is_routine = || segments().next().is_some_and(|first| is_among(first, ROUTINE));
         let is_script = is_among(ending, SCRIPT_ENDINGS);
         let is_secret = |segment| is_among(segment, SECRETS) || starts_as(segment, SECRET_STARTS);
-        let is_asset = || is_among(ending, ASSET_ENDINGS) || !is_script && is_routine();
+        let is_asset = || is_ending_of_a_part(ending) || !is_script && is_routine();
         let kind = match telling().position(is_secret) {
             _ if path.contains("..") && leaves_the_root(segments()) => Kind::Traversal,
             Some(0) => Kind::Secret,
@@ -157,6 +134,7 @@ impl Target {
             ends_in_slash: path.ends_with('/'),
             may_be_an_item: !is_script && (endpoint.is_some() || kind == Kind::Ordinary),
             is_script,
+            product: if kind == Kind::Suspect { product_of(path) } else { None },
             endpoint: endpoint.unwrap_or(hasher.finish()),
             whole: hasher.finish(),
         }
@@ -177,6 +155,18 @@ impl Target {
     pub(super) fn as_miss(&self) -> Fingerprint {
         Fingerprint::new(if self.is_script { self.whole } else { self.endpoint } >> 16)
     }
+}
+
+/// Whether a suspect path is none of those that programs call in earnest, such as a health check.
+pub(super) fn is_for_people(path: &str) -> bool {
+    let names = ["actuator", "admin-ajax", "admin-post", "cgi-bin", "server-status", "xmlrpc"];
+    let is_a_dump = path.rsplit_once('.').is_some_and(|(_, ending)| is_among(ending, DUMP_ENDINGS));
+    !is_a_dump && !path.split('/').any(|segment| starts_as(segment, &names))
+}
+
+fn product_of(path: &str) -> Option<u8> {
+    let is_named = |names: &&[&str]| path.split('/').any(|segment| starts_as(segment, names));
+    PRODUCTS.iter().position(is_named).map(|place| place as u8)
 }
 
 fn leaves_the_root<'a>(mut segments: impl Iterator<Item = &'a str>) -> bool {

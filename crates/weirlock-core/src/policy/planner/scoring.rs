@@ -1,8 +1,10 @@
 //! How a request adds to its client's risk: when it arrives, and when the app has answered.
 
+use std::net::IpAddr;
+
 use super::charges::Draft;
 use super::{PlanContext, Planner};
-use crate::abuse::bots::{Bots, Signals, Site, Surge, Treatment};
+use crate::abuse::bots::{Bots, Crawler, Signals, Site, Surge, Treatment};
 use crate::abuse::risk::{POINT, Scoring, Tally, When};
 use crate::rule::facts::Facts;
 use crate::time::Millis;
@@ -42,10 +44,20 @@ impl Planner {
         }
     }
 
+    /// The scoring that takes back a failed login of this request's client, if that is scored.
+    pub fn forgiveness(&self) -> Option<Scoring> {
+        Some(self.bots()?.0.forgiveness(self.scored?))
+    }
+
+    /// Says that the request tries no password, whatever its route and its status.
+    pub fn note_no_login(&mut self) {
+        self.signals.iter_mut().for_each(|signals| signals.tries_nothing = true);
+    }
+
     /// The counts for the login route that the request is for, under a policy with `login_surge`.
     pub fn surge(&self) -> Option<&Surge> {
         let (bots, signals) = self.bots()?;
-        bots.surges.get(signals.listed_login?)
+        bots.surges.get(signals.listed_login? as usize)
     }
 
     /// Whether the app's answer may add to anyone's risk.
@@ -74,6 +86,12 @@ impl Planner {
 
     fn bots(&self) -> Option<(&Bots, &Signals)> {
         Some((self.policy.bots.as_ref()?, self.signals.as_ref()?))
+    }
+
+    /// The crawler that the request claims to be, and its address, if DNS has yet to say.
+    pub fn unverified_crawler(&self) -> Option<(&Crawler, IpAddr)> {
+        let (bots, signals) = self.bots()?;
+        Some((bots.unverified_crawler(signals)?, self.addresses?.addr()))
     }
 
     /// Finds out whether a bot that the policy lists has signed the request.
@@ -105,6 +123,7 @@ impl Planner {
         }
         let wants_pass = &mut draft.wants_pass[usize::from(bots.mode == Mode::Shadow)];
         *wants_pass |= self.surge().is_some_and(context.is_surging);
+        *wants_pass |= signals.is_for_another_host && bots.scores(signals);
         match bots.treatment(signals) {
             Treatment::Challenge => *wants_pass = true,
             Treatment::Limit(rule) => self.add(draft, rule, facts, context),
@@ -130,11 +149,9 @@ impl Planner {
             }
         }
         match draft.wants_pass {
+            _ if self.needs_new_pass => plan.ask_for_pass(),
             _ if self.pass.is_some() => {}
-            [true, _] => {
-                plan.lacks_pass = true;
-                plan.charges.iter_mut().for_each(|charge| charge.cost = 0);
-            }
+            [true, _] => plan.ask_for_pass(),
             [_, true] => drop(self.shadow_verdict.get_or_insert(Verdict::Challenge)),
             _ => {}
         }
