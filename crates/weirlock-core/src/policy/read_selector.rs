@@ -5,6 +5,7 @@ use super::fields::Fields;
 use super::setting::{Setting, Value};
 use crate::Subject;
 use crate::request::networks::{Networks, parse_network};
+use crate::request::origins::{plain_asn, plain_country};
 use crate::rule::attribute::{Attribute, Family};
 use crate::rule::condition::{Condition, Test, Wanted};
 use crate::rule::facts::{by_value, plain_host};
@@ -103,6 +104,12 @@ fn why_it_never_matches(attribute: &Attribute, text: &str) -> Option<&'static st
         Some(r#"this is not a regular expression: use "*" for any text, and a list for choices"#)
     } else if *attribute == Attribute::Host && text.contains(['/', ' ', ',', '|', '(', '$']) {
         Some(r#"give a host's name, like "api.example.com" or "*.example.com""#)
+    } else if *attribute == Attribute::Country && plain_country(text).is_none() {
+        Some(r#"give a country's code of two letters, like "DE""#)
+    } else if *attribute == Attribute::Country && text.eq_ignore_ascii_case("uk") {
+        Some(r#"the United Kingdom's code is "GB""#)
+    } else if *attribute == Attribute::Asn && plain_asn(text).is_none() {
+        Some("give a network's number, like 64500")
     } else {
         None
     }
@@ -113,6 +120,8 @@ fn pattern(attribute: &Attribute, text: &str) -> String {
     let id = text.strip_prefix("user:").unwrap_or(text);
     match attribute {
         Attribute::Host => plain_host(text).into(),
+        Attribute::Country => plain_country(text).unwrap_or_default(),
+        Attribute::Asn => plain_asn(text).unwrap_or_default(),
         Attribute::Tier => text.to_ascii_lowercase(),
         Attribute::Named(Family::Path | Family::Query, _) => by_value(text).into(),
         Attribute::Caller if text.starts_with("key:") => text.into(),

@@ -1,7 +1,7 @@
 //! Lists of addresses and ranges.
 
 use std::cmp::Reverse;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::LazyLock;
 
 use ipnet::{IpNet, Ipv4Net};
@@ -12,7 +12,7 @@ use crate::text::{Mistake, quoted};
 ///
 /// Every request searches a few of these sets, usually with cold CPU caches. Searching one array
 /// then takes a fraction of the time of a trie.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Hash)]
 pub(crate) struct Networks(Vec<(Position, Position)>);
 
 /// IPv4 comes before IPv6.
@@ -37,6 +37,18 @@ impl Networks {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub(crate) fn ranges(&self) -> impl Iterator<Item = IpNet> {
+        self.0.iter().map(|&((is_v6, first), (_, last))| {
+            let free_bits = (last - first).count_ones() as u8;
+            match is_v6 {
+                true => IpNet::new_assert(Ipv6Addr::from_bits(first).into(), 128 - free_bits),
+                false => {
+                    IpNet::new_assert(Ipv4Addr::from_bits(first as u32).into(), 32 - free_bits)
+                }
+            }
+        })
     }
 
     fn overlaps(&self, range: IpNet) -> bool {

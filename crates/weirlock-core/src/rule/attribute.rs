@@ -3,15 +3,18 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::request::origins::{Origins, Source};
 use crate::text::{Mistake, quoted, unknown};
 
-const PLAIN: [(&str, Attribute); 6] = [
+const PLAIN: [(&str, Attribute); 8] = [
     ("caller", Attribute::Caller),
     ("ip", Attribute::Ip),
     ("global", Attribute::Global),
     ("network", Attribute::Network),
     ("tier", Attribute::Tier),
     ("host", Attribute::Host),
+    ("country", Attribute::Country),
+    ("asn", Attribute::Asn),
 ];
 const FAMILIES: [(&str, Family); 6] = [
     ("group", Family::Group),
@@ -32,6 +35,8 @@ pub(crate) enum Attribute {
     Network,
     Tier,
     Host,
+    Country,
+    Asn,
     Named(Family, Box<str>),
 }
 
@@ -72,8 +77,22 @@ impl Attribute {
         *self == Self::Host || self.may_be_a_credential()
     }
 
+    /// Whether strangers may have no value for it.
+    pub(crate) fn may_be_lacking(&self) -> bool {
+        self.is_forgeable() || matches!(self, Self::Country | Self::Asn)
+    }
+
     pub(crate) fn is_chosen_by_client(&self) -> bool {
         self.is_forgeable() || self.name_in(Family::Path).is_some()
+    }
+
+    /// If it comes from `[networks]`: its source there, if it has one.
+    pub(crate) fn source_in<'a>(&self, origins: &'a Origins) -> Option<Option<&'a Source>> {
+        match self {
+            Self::Country => Some(origins.country.as_ref()),
+            Self::Asn => Some(origins.asn.as_ref()),
+            _ => None,
+        }
     }
 
     /// The header that holds it.
@@ -104,7 +123,8 @@ impl FromStr for Attribute {
         let Some(&(word, family)) =
             FAMILIES.iter().find(|(known, _)| known.eq_ignore_ascii_case(word))
         else {
-            let words = [PLAIN.map(|(word, _)| word), FAMILIES.map(|(word, _)| word)].concat();
+            let words =
+                [&PLAIN.map(|(word, _)| word)[..], &FAMILIES.map(|(word, _)| word)].concat();
             return match text.contains([',', '+']) {
                 true => fault(r#"give several as a list, like ["caller", "host"]"#.into()),
                 false => Err(Mistake::new(unknown("attribute", word, &words))),

@@ -8,6 +8,7 @@ use percent_encoding::percent_decode_str;
 use super::attribute::{Attribute, Family};
 use super::template::Template;
 use crate::limit::{ANONYMOUS, DEFAULT};
+use crate::request::origins::Origins;
 use crate::{Caller, Request, Subject};
 
 /// Names and values that the app's code attaches to a charge. Rules read them as `label.NAME`.
@@ -22,6 +23,7 @@ pub(crate) struct Facts<'a, R> {
     pub(crate) client: Subject,
     pub(crate) caller: Option<&'a Caller>,
     pub(crate) labels: &'a Labels,
+    pub(crate) origins: &'a Origins,
 }
 
 impl<R: Request> Facts<'_, R> {
@@ -46,6 +48,12 @@ impl<R: Request> Facts<'_, R> {
                 return visit(&lower_case(tier));
             }
             Attribute::Host => return self.each_line("host", &mut |host| visit(&plain_host(host))),
+            Attribute::Country => {
+                return self.origins.country(self.request, self.ip).iter().for_each(|c| visit(c));
+            }
+            Attribute::Asn => {
+                return self.origins.asn(self.request, self.ip).iter().for_each(|asn| visit(asn));
+            }
             Attribute::Named(family, name) => (*family, &**name),
         };
         match family {

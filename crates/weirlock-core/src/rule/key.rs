@@ -107,7 +107,7 @@ impl Key {
             let mut values = values_of(part, routes, facts);
             if !values.is_empty() {
                 may_hold_a_credential |= part.may_be_a_credential();
-            } else if part.is_forgeable() && !self.is_the_senders() {
+            } else if part.may_be_lacking() && !self.is_the_senders() {
                 // With one count for all who lack the value, any of them could shut out the rest.
                 if self.parts().len() == 1 {
                     return Some(smallvec![facts.address.into()]);

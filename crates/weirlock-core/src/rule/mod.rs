@@ -4,6 +4,7 @@ pub(crate) mod attribute;
 pub(crate) mod condition;
 pub(crate) mod facts;
 pub(crate) mod key;
+mod pricing;
 pub(crate) mod selector;
 mod template;
 mod tiers;
@@ -15,15 +16,18 @@ use jiff::tz::TimeZone;
 use self::attribute::{Attribute, Family};
 pub use self::facts::Labels;
 use self::key::Key;
+pub use self::pricing::{Customers, Pricing};
 use self::selector::Selector;
 pub use self::tiers::Tiers;
 pub(crate) use self::tiers::{Counting, LIMITS, MESSAGES, SLOTS};
 use crate::error::PolicyError;
 use crate::internal::PolicyErrorInternals;
 use crate::limit::{DEFAULT, MAX_WAIT};
-use crate::text::{Mistake, quoted};
+use crate::text::{Mistake, choose, quoted};
 use crate::time::Millis;
-use crate::{Algorithm, Counter, Limit, Limits, MAX_AMOUNT, Notify, Request, Statuses, Subject};
+use crate::{
+    Algorithm, Counter, Limit, Limits, MAX_AMOUNT, Notify, Request, Shown, Statuses, Subject,
+};
 
 /// Whether refusals are carried out.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -33,6 +37,24 @@ pub enum Mode {
     Enforce,
     /// Count and report, but refuse nothing.
     Shadow,
+}
+
+impl Mode {
+    /// `enforce` or `shadow`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Enforce => "enforce",
+            Self::Shadow => "shadow",
+        }
+    }
+}
+
+impl std::str::FromStr for Mode {
+    type Err = Mistake;
+
+    fn from_str(text: &str) -> Result<Self, Mistake> {
+        choose("mode", text, &[("enforce", Self::Enforce), ("shadow", Self::Shadow)])
+    }
 }
 
 /// What a rule does while the store is unreachable.
@@ -58,16 +80,22 @@ pub struct Rule {
     pub(crate) algorithm: Option<Algorithm>,
     pub(crate) selector: Selector,
     pub(crate) shared: bool,
+    /// Whether it is the policy's, and applies to every path.
+    pub(crate) is_site_wide: bool,
     pub(crate) strikes: bool,
     /// If set, the app's code charges it, rather than each request.
     pub(crate) meter: Option<Box<str>>,
     /// With `None`, the cost is 1, or the amount that the app's code charges to the meter.
     pub(crate) cost: Option<u64>,
+    /// The response header that gives the true cost, for which `cost` is held.
+    pub(crate) cost_header: Option<Arc<str>>,
     pub(crate) max_wait: Millis,
     pub(crate) refund_on: Statuses,
     /// Whether the app has worked out the cost for this request.
     pub(crate) has_computed_cost: bool,
     pub(crate) reserves: bool,
+    /// Whether every request is denied.
+    pub(crate) denies: bool,
     /// Whether every request needs a pass.
     pub(crate) challenges: bool,
     /// Whether a client over the limit is challenged, rather than throttled.
@@ -77,6 +105,9 @@ pub struct Rule {
     pub(crate) prefetch: Option<bool>,
     pub(crate) timezone: Option<TimeZone>,
     pub(crate) notify: Option<Arc<Notify>>,
+    pub(crate) shown: Option<Arc<Shown>>,
+    /// Its `customers` are not filled in.
+    pub(crate) pricing: Pricing,
 }
 
 impl Rule {
@@ -105,13 +136,16 @@ impl Rule {
             algorithm: None,
             selector: Selector::default(),
             shared: false,
+            is_site_wide: false,
             strikes: true,
             meter: None,
             cost: None,
+            cost_header: None,
             max_wait: 0,
             refund_on: Statuses::default(),
             has_computed_cost: false,
             reserves: false,
+            denies: false,
             challenges: false,
             challenges_excess: false,
             mode: None,
@@ -119,6 +153,8 @@ impl Rule {
             prefetch: None,
             timezone: None,
             notify: None,
+            shown: None,
+            pricing: Pricing::default(),
         }
     }
 
@@ -205,7 +241,11 @@ impl Rule {
     /// difference to the rule.
     pub(crate) fn tier_name(&self, wanted: &str) -> Option<&str> {
         let all = [&self.limits, &self.concurrent, &self.messages];
-        if all.iter().all(|tiers| tiers.0.len() <= 1) {
+        if let Some((name, _)) =
+            self.pricing.overage.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))
+        {
+            return Some(name);
+        } else if all.iter().all(|tiers| tiers.0.len() <= 1) && self.pricing.overage.is_empty() {
             return None;
         }
         Some(all.iter().find_map(|tiers| tiers.named(wanted)).map_or(DEFAULT, |(name, _)| name))
@@ -219,6 +259,12 @@ impl Rule {
     /// Whether an anonymous client over the limit is challenged, rather than throttled.
     pub fn challenges_excess(&self) -> bool {
         self.challenges_excess
+    }
+
+    /// Whether a page's images, styles, scripts and fonts have a bound of their own under it. A rule
+    /// that names a route is meant for whatever that route serves.
+    pub fn counts_parts_apart(&self) -> bool {
+        self.is_site_wide && !self.takes_holds()
     }
 
     /// The algorithm of a limit that names none, unless its period chooses.
@@ -262,9 +308,24 @@ impl Rule {
         Ok(self)
     }
 
+    /// The status of its refusals.
+    pub fn status(&self) -> u16 {
+        self.shown.as_ref().map_or(429, |shown| shown.status)
+    }
+
     /// The meter that it belongs to.
     pub fn meter(&self) -> Option<&str> {
         self.meter.as_deref()
+    }
+
+    /// Whether its costs are held before they are paid.
+    pub fn takes_holds(&self) -> bool {
+        self.reserves || !self.refund_on.is_empty() || self.meter.is_some()
+    }
+
+    /// The kind of each group that it counts by or tests.
+    pub fn group_kinds(&self) -> impl Iterator<Item = &str> {
+        self.selector.attributes().filter_map(|attribute| attribute.name_in(Family::Group))
     }
 
     /// The first `label.NAME` that the rule uses, if any.
@@ -284,10 +345,11 @@ impl Rule {
             && self.selector.is_recorded_in(entry)
     }
 
-    /// Whether the rule has `refund_on`, `concurrent` or `messages`, which work only at a door that
-    /// sees the response.
+    /// Whether the rule has `refund_on`, `cost_header`, `concurrent` or `messages`, which work only
+    /// at a door that sees the response.
     pub fn needs_the_response(&self) -> bool {
         !self.refund_on.is_empty()
+            || self.cost_header.is_some()
             || self.concurrent.counters().chain(self.messages.counters()).next().is_some()
     }
 

@@ -30,6 +30,7 @@ impl Selector {
         let is_plain = self.when.is_none() && self.unless.is_none() && self.by == Key::Caller;
         let applies = || {
             self.is_recorded_in(facts.request)
+                && self.has_its_sources(facts)
                 && self.when.as_ref().is_none_or(|when| holds(when, Reading::AnyValue))
                 && !self.unless.as_ref().is_some_and(|unless| holds(unless, Reading::EveryValue))
         };
@@ -69,6 +70,12 @@ impl Selector {
     /// headers.
     pub(crate) fn is_recorded_in(&self, request: &impl Request) -> bool {
         self.attributes().filter_map(Attribute::header).all(|header| request.records(header))
+    }
+
+    /// Until a database is downloaded, `unless = { country = "DE" }` must not deny everyone.
+    fn has_its_sources(&self, facts: &Facts<'_, impl Request>) -> bool {
+        let mut sources = self.attributes().filter_map(|each| each.source_in(facts.origins));
+        sources.all(|source| source.is_some_and(|source| source.is_ready_for(facts.request)))
     }
 
     pub(crate) fn first_of(&self, family: Family) -> Option<&str> {

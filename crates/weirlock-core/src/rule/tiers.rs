@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::limit::{ANONYMOUS, DEFAULT};
-use crate::{Counter, Limit};
+use crate::{Counter, Limit, Subject};
 
 /// Counters by the name of their tier. Unless it is empty, it has `default` or `anonymous`.
 #[derive(Debug, Clone, Default)]
@@ -31,6 +31,16 @@ impl Tiers {
     /// The counters that apply in the tier `wanted`, unless no tier stands in for that.
     pub fn find(&self, wanted: &str) -> Option<&[Arc<Counter>]> {
         [wanted, DEFAULT, ANONYMOUS].into_iter().find_map(|name| Some(&*self.named(name)?.1))
+    }
+
+    /// The subjects whose overrides apply in the tier `wanted`, the weakest first: everyone, the tier
+    /// that stands in for that tier, and the tier itself.
+    pub fn general_subjects(&self, wanted: &str) -> [Subject; 3] {
+        let stand_in =
+            [wanted, DEFAULT, ANONYMOUS].into_iter().find(|name| self.named(name).is_some());
+        // A rule with one limit for all has only `default`, which is no name for anonymous clients.
+        let stand_in = if wanted == ANONYMOUS { None } else { stand_in };
+        [Subject::everyone(), Subject::tier(stand_in.unwrap_or(wanted)), Subject::tier(wanted)]
     }
 
     pub(super) fn named(&self, wanted: &str) -> Option<&(Box<str>, Vec<Arc<Counter>>)> {
