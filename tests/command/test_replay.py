@@ -283,3 +283,48 @@ def test_a_store_that_is_named_is_left_alone(weirlock, tmp_path):
     done = weirlock("replay", "--json", "--store", f"local://{tmp_path}/table", input=line)
     assert (json.loads(done.stdout)["requests"], (tmp_path / "table").exists()) == (1, False)
     assert "ignores --store" in done.stderr
+
+
+NOON = "01/Mar/2026:12:00:00 +0000"
+LINES_WITH_A_HOST = [
+    f'[{NOON}] - 200 200 - GET https a.test "/x" [Client 192.0.2.1] [Length 5] "curl/8" "-"',
+    f'[{NOON}] 404 - GET http a.test "/x" [Client 192.0.2.1] [Length 5] [Gzip -] "curl/8" "-"',
+    load_balancer(START, "192.0.2.1", "/x", "curl/8", 200).replace("shop.test", "a.test"),
+    caddy(START, "192.0.2.1", "/x", "curl/8", 200).replace('"uri"', '"host": "a.test", "uri"'),
+    traefik(START, "192.0.2.1", "/x", "curl/8", 200).replace("{", '{"RequestHost": "a.test", '),
+    json.dumps(
+        {
+            "start_time": utc(START),
+            "method": "GET",
+            "x-envoy-origin-path": "/x",
+            "response_code": 200,
+            "downstream_remote_address": "192.0.2.1:50001",
+            ":authority": "a.test",
+        }
+    ),
+]
+
+
+@pytest.mark.parametrize("line", LINES_WITH_A_HOST)
+def test_a_rule_on_a_host_sees_it(line, replay, tmp_path):
+    rule = '[[rule]]\nmatch = "/x"\nwhen.host = "a.test"\nlimit = "1/day"'
+    (tmp_path / "weirlock.toml").write_text(rule)
+    done = replay(f"{line}\n{line}\n")
+    assert (column(done), column(done, "subject")[0]) == (["allow", "throttle"], "ip:192.0.2.1")
+
+
+def test_a_quote_in_traefiks_target_ends_nothing(replay):
+    line = f'192.0.2.1 - - [{NOON}] "GET /api?x=md5("hi") HTTP/1.1" 404 19 "-" "-" 1 "-" "-" 0ms\n'
+    assert column(replay(line * 3)) == ["allow", "allow", "throttle"]
+
+
+def test_cloudfronts_forwarded_client_is_read(replay):
+    fields = "#Fields: date time c-ip cs-method cs-uri-stem sc-status x-forwarded-for\n"
+    line = "2026-03-01\t12:00:00\t10.0.0.1\tGET\t/a\t200\t198.51.100.1,\\x20192.0.2.7\n"
+    assert column(replay(fields + line), "subject") == ["ip:192.0.2.7"]
+
+
+def test_a_flood_in_a_log_of_whole_seconds_earns_its_ban(replay, tmp_path):
+    (tmp_path / "weirlock.toml").write_text('limit = "300/minute"\n[ban]')
+    flood = [(number // 75, "192.0.2.1", "/", "curl/8", 200) for number in range(75 * 30)]
+    assert "ban" in column(replay(log(traffic=flood)))

@@ -44,6 +44,7 @@ def complaint(path, value, monkeypatch):
     """What the reader says of the policy with every key, once `value` is at `path`."""
     monkeypatch.chdir(EVERY_KEY.parent)
     table = policy = tomllib.loads(EVERY_KEY.read_text())
+    policy["bots"]["list"] = [{"file": "/dev/null", "points": 1}]
     for key in path[:-1]:
         table = table[key] if key == 0 else table.setdefault(key, {})
     table[path[-1]] = value

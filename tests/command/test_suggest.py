@@ -117,3 +117,22 @@ def test_a_proxy_that_the_log_hides_is_pointed_out(weirlock):
 
 def test_what_is_no_log_is_an_error_that_names_it(weirlock):
     assert "no line of standard input" in weirlock("suggest", input="hello\n", status=1).stderr
+
+
+def test_scanners_are_taken_for_neither_people_nor_customers(weirlock):
+    def others():
+        scanner, site = ("scanner", "203.0.113.9"), "https://shop.test/"
+        yield from ((9, *scanner, f"GET /static/{n}.png", 200, site, CHROME) for n in range(2))
+        yield from ((9, *scanner, f"GET /a{n}/.env", 404, "-", CHROME) for n in range(2000))
+        yield 9, *scanner, "POST /cms/login", 401, "-", CHROME
+        for number in range(50):
+            yield number, "bot", f"203.0.113.{100 + number}", "POST /xmlrpc.php", 200, "-", "a/1"
+
+    def suggested(requests):
+        return json.loads(weirlock("suggest", "--json", input=log(sorted(requests))).stdout)
+
+    alone, mixed = suggested(traffic(401)), suggested([*traffic(401), *others()])
+    policy = tomllib.loads(mixed["policy"])
+    assert (policy["limit"], "POST /cms/login" in policy["bots"]["login"]) == ("600/minute", False)
+    for kind in ("people", "programs"):
+        assert mixed["trial"][kind] == alone["trial"][kind]

@@ -48,7 +48,10 @@ impl Columns {
             Entry::new(time, cell("c-ip"), (cell("cs-method"), &target), cell("sc-status"))?;
         for (column, header) in HEADERS {
             if let Some(v) = self.cell(line, column) {
-                entry.record(header, &percent_decode_str(v).decode_utf8_lossy());
+                entry.record(
+                    header,
+                    &percent_decode_str(v).decode_utf8_lossy().replace(r"\x20", " "),
+                );
             }
         }
         Ok(entry)

@@ -47,11 +47,11 @@ impl Entry {
             Peer::Unknown => return Err("it has no client address"),
             peer => peer,
         };
-        let path = match target.split_once("://") {
+        let (host, path) = match target.split_once("://") {
             Some((_, rest)) if !target.starts_with('/') => {
-                rest.find('/').map_or("/", |at| &rest[at..])
+                rest.find('/').map_or((rest, "/"), |at| rest.split_at(at))
             }
-            _ => target,
+            _ => ("", target),
         };
         if !(1..=32).contains(&method.len())
             || !method.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-')
@@ -60,7 +60,7 @@ impl Entry {
         }
         let query = shortened(path.split_once('?').map_or("", |(_, query)| query)).into();
         let path = path.split(['?', '#']).next().unwrap_or_default();
-        Ok(Self {
+        let mut entry = Self {
             log: 0,
             line: 0,
             time,
@@ -77,7 +77,11 @@ impl Entry {
             headers: Vec::new(),
             room: ROOM_FOR_HEADERS,
             has_all_headers: false,
-        })
+        };
+        if !host.is_empty() {
+            entry.record("host", host);
+        }
+        Ok(entry)
     }
 
     /// Records a header. Logs write `-`, or nothing, for a header that wasn't sent.

@@ -34,8 +34,17 @@ const ADDRESS: &[&str] = &[
     "ip",
 ];
 const METHOD: &[&str] = &["method", "request_method", "RequestMethod", "ClientRequestMethod"];
-const TARGET: &[&str] =
-    &["request_uri", "uri", "RequestPath", "ClientRequestURI", "ClientRequestPath", "path", "url"];
+const TARGET: &[&str] = &[
+    "request_uri",
+    "uri",
+    "RequestPath",
+    "ClientRequestURI",
+    "ClientRequestPath",
+    "x-envoy-origin-path",
+    "path",
+    "url",
+];
+const HOST: &[&str] = &["host", "RequestHost", "ClientRequestHost", ":authority", "authority"];
 const STATUS: &[&str] = &[
     "status",
     "DownstreamStatus",
@@ -79,6 +88,12 @@ pub(super) fn parse(
         _ => return Err("it has no request"),
     };
 
+    // A plain `host` beside nginx's `http_host` may be the server's own name.
+    if top.get("http_host").is_none()
+        && let Some(host) = request.text(HOST)
+    {
+        entry.record("host", &host);
+    }
     if let Some(headers) = request.object("headers") {
         entry.has_all_headers = true;
         for (name, lines) in headers.0 {
@@ -94,10 +109,9 @@ pub(super) fn parse(
         let of_traefik =
             || key.strip_prefix("request_").filter(|n| n.starts_with(char::is_uppercase));
         let name = match &**key {
-            "user_agent" | "agent" | "ClientRequestUserAgent" => Some("user-agent"),
+            "user_agent" | "user-agent" | "agent" | "ClientRequestUserAgent" => Some("user-agent"),
             "referer" | "referrer" | "ClientRequestReferer" => Some("referer"),
-            "authority" | "ClientRequestHost" => Some("host"),
-            "x_forwarded_for" => Some("x-forwarded-for"),
+            "x_forwarded_for" | "x-forwarded-for" => Some("x-forwarded-for"),
             _ => of_nginx.as_deref().or_else(of_traefik),
         };
         if let Some((name, value)) = name.and_then(|name| Some((name, text(value)?)))

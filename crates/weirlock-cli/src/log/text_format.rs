@@ -29,6 +29,7 @@ pub(super) fn parse(line: &str) -> Result<Entry, Unreadable> {
     let Some((before, time, rest)) = brackets.next() else { return load_balancer(line) };
     let last = before.split_ascii_whitespace().next_back().unwrap_or_default();
     match rest.trim_start().starts_with('"') {
+        false if rest.contains("\" [Client ") => proxy_manager(time, rest),
         false if is_address(without_port(last)) => haproxy(last, time, rest),
         true if !before.contains(" - ") && has_envoys_flags(rest) => envoy(time, rest),
         _ => common(before, time, rest),
@@ -47,7 +48,7 @@ fn common(before: &str, time: Millis, mut rest: &str) -> Result<Entry, Unreadabl
     let address = words.next().ok_or("it has no client address")?;
 
     let line = rest;
-    let request = quoted(&mut rest).ok_or("it has no request")?;
+    let request = request_line(&mut rest).ok_or("it has no request")?;
     let status = rest.split_ascii_whitespace().next().unwrap_or_default();
     let mut entry = Entry::new(time, address, split_request(&request)?, status)?;
     // Other quoted fields have names, as `time="0.1"` does, or follow a number.
@@ -71,6 +72,38 @@ fn common(before: &str, time: Millis, mut rest: &str) -> Result<Entry, Unreadabl
         Some(chain) => entry.record("x-forwarded-for", &chain),
         None if leading.is_empty() => {}
         None => entry.record("x-forwarded-for", &leading.join(", ")),
+    }
+    Ok(entry)
+}
+
+/// Takes the quoted request. Traefik doesn't escape a quote in its target.
+fn request_line<'a>(rest: &mut &'a str) -> Option<Cow<'a, str>> {
+    let whole = rest.split_once('"')?.1;
+    let request = quoted(rest)?;
+    let is_cut = !rest.starts_with(' ')
+        || !request.contains(" HTTP/") && !rest[1..].starts_with(char::is_numeric);
+    if !is_cut {
+        return Some(request);
+    }
+    let Some(version) = whole.find(" HTTP/") else { return Some(request) };
+    let end = version + whole[version..].find('"')?;
+    *rest = &whole[end + 1..];
+    Some(whole[..end].into())
+}
+
+/// Nginx Proxy Manager's: `[TIME] … STATUS - METHOD SCHEME HOST "TARGET" [Client ADDRESS] … "AGENT"
+/// "REFERER"`.
+fn proxy_manager(time: Millis, mut rest: &str) -> Result<Entry, Unreadable> {
+    let words: Vec<_> = rest.split('"').next().unwrap_or_default().split_whitespace().collect();
+    let [.., status, _, method, _, host] = words[..] else { return Err(UNKNOWN) };
+    let target = quoted(&mut rest).ok_or("it has no request")?;
+    let address = rest.strip_prefix(" [Client ").and_then(|client| client.split_once(']'));
+    let mut entry = Entry::new(time, address.unwrap_or_default().0, (method, &target), status)?;
+    entry.record("host", host);
+    for name in ["user-agent", "referer"] {
+        if let Some(value) = quoted(&mut rest) {
+            entry.record(name, &value);
+        }
     }
     Ok(entry)
 }

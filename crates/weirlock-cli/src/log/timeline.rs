@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use weirlock_core::time::{DAY, MINUTE, Millis};
+use weirlock_core::time::{DAY, MINUTE, Millis, SECOND};
 
 use super::entry::Entry;
 
@@ -28,6 +28,15 @@ pub(crate) struct Timeline<I, F, T> {
     shift: Millis,
     late: u64,
     late_in_a_row: u64,
+    second: Second,
+}
+
+/// The entries that a log without fractions has at one time.
+#[derive(Default)]
+struct Second {
+    time: Millis,
+    count: u64,
+    replayed: u64,
 }
 
 enum Slot<T> {
@@ -47,6 +56,7 @@ impl<I: Iterator<Item = Entry>, F: FnMut(&Entry, Millis) -> T, T> Timeline<I, F,
             shift: 0,
             late: 0,
             late_in_a_row: 0,
+            second: Second::default(),
         }
     }
 
@@ -62,6 +72,20 @@ impl<I: Iterator<Item = Entry>, F: FnMut(&Entry, Millis) -> T, T> Timeline<I, F,
             self.waiting.insert((entry.time, self.first + self.window.len()));
             self.window.push_back(Slot::Waiting(entry));
         }
+    }
+
+    /// Spreads the entries of a whole second evenly over it. All at one moment, none of them would
+    /// seem to ignore the `Retry-After` of another.
+    fn spread(&mut self, time: Millis) -> Millis {
+        if self.second.time != time {
+            let within = || self.waiting.range((time, 0)..(time + SECOND, 0));
+            let is_whole = time.is_multiple_of(SECOND) && within().all(|&(other, _)| other == time);
+            let count = if is_whole { 1 + within().count() as u64 } else { 0 };
+            self.second = Second { time, count, replayed: 0 };
+        }
+        let Second { count, replayed, .. } = self.second;
+        self.second.replayed += 1;
+        time + (replayed * SECOND).checked_div(count).unwrap_or(0).min(SECOND - 1)
     }
 
     /// Moves the replay's clock to `time`, but never backwards.
@@ -90,6 +114,7 @@ impl<I: Iterator<Item = Entry>, F: FnMut(&Entry, Millis) -> T, T> Iterator for T
         let held_back = if self.window.len() == WINDOW { WINDOW / 2 } else { 0 };
         while matches!(self.window.front()?, Slot::Waiting(_)) && self.waiting.len() > held_back {
             let Some((time, number)) = self.waiting.pop_first() else { break };
+            let time = self.spread(time);
             self.move_to(time);
             self.replay(number - self.first);
         }

@@ -76,7 +76,7 @@ impl Client {
         self.errors += u64::from(is_error && !(is_routed && entry.status == 404));
         self.has_probed |= match kind {
             PathKind::Ordinary | PathKind::Asset => false,
-            PathKind::Suspect => is_error,
+            PathKind::Suspect => is_error || entry.method() == "POST",
             PathKind::Secret | PathKind::Traversal => true,
         };
         let is_declared =
@@ -131,8 +131,10 @@ impl Client {
     pub(super) fn kind(&self) -> Kind {
         let logins = self.login_count();
         let mostly_logs_in = logins >= 10 && 2 * logins > self.requests;
+        // A scanner may load a page's images too.
+        let scans = self.has_probed && self.errors >= 10 && 3 * self.errors > self.requests;
         match () {
-            () if self.claims_a_browser() && self.has_loaded_more => Kind::Person,
+            () if self.claims_a_browser() && self.has_loaded_more && !scans => Kind::Person,
             () if self.has_probed || mostly_logs_in || 2 * self.errors > self.requests => {
                 Kind::Suspect
             }

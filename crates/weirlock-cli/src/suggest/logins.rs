@@ -30,6 +30,7 @@ fn has_any(pattern: &str, words: &[&str]) -> bool {
 struct Answers {
     all: u64,
     to_people: u64,
+    to_suspects: u64,
     /// See [`Client::pretends`].
     to_pretenders: u64,
 }
@@ -50,6 +51,7 @@ impl Logins {
             let answers =
                 self.answers.entry(posts.route).or_default().entry(posts.status).or_default();
             answers.all += posts.count;
+            answers.to_suspects += if kind == Kind::Suspect { posts.count } else { 0 };
             match kind {
                 Kind::Person => answers.to_people += posts.count,
                 _ if client.pretends() => answers.to_pretenders += posts.count,
@@ -71,9 +73,9 @@ impl Logins {
         };
         self.forms = self.answers.keys().copied().filter(is_a_form).collect();
         self.answers.retain(|route, answers| {
-            has_any(&routes.all[*route].pattern, WORDS)
-                || self.forms.contains(route)
-                || answers.contains_key(&401)
+            let is_in_use = total(answers) >= 10 || answers.values().any(|a| a.all > a.to_suspects);
+            let is_named = has_any(&routes.all[*route].pattern, WORDS);
+            is_in_use && (is_named || self.forms.contains(route) || answers.contains_key(&401))
         });
     }
 
@@ -103,7 +105,8 @@ impl Logins {
                 REFUSALS.iter().filter_map(|status| answers.get(status)).map(|a| a.all).sum();
             let refuses_outright = refusals * 50 > total(answers) || !self.forms.contains(route);
             let lets_people_in_by_redirect = answers.range(302..=303).any(|(_, a)| a.to_people > 0);
-            for (&status, Answers { all, to_people, to_pretenders }) in answers.range(200..=303) {
+            for (&status, Answers { all, to_people, to_pretenders, .. }) in answers.range(200..=303)
+            {
                 if status == 200 && lets_people_in_by_redirect && !refuses_outright {
                     failures.insert(status);
                 } else if refuses_outright || *to_people > 0 {
