@@ -22,6 +22,8 @@ pub(crate) struct Change {
     pub(crate) removed: Vec<Key>,
     pub(crate) added: Vec<Entry>,
     pub(crate) journal_entry: JournalEntry,
+    /// Its record in the audit trail.
+    pub(crate) audit: String,
 }
 
 /// What an operator has done.
@@ -42,6 +44,12 @@ pub(crate) enum Action {
     Unban,
     /// Lifted the bar on this address, which each host must do for itself.
     LiftBar(#[serde(with = "super::subject_text")] Subject),
+    /// Forgot the subject's usage of the counters with these ids. Each host's fallback must too.
+    Reset {
+        #[serde(with = "super::subject_text")]
+        subject: Subject,
+        counters: Vec<u64>,
+    },
     Allow,
     Override,
 }

@@ -1,4 +1,4 @@
-//! The *document*: the entries and their journal, as a table keeps them.
+//! The *document*: the entries, their journal and any audit trail, as a table keeps them.
 //!
 //! Its first line is the stamp of the remote entries that it is a copy of, if any. Each other line
 //! is a field: its key, a tab, and its value.
@@ -8,7 +8,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use weirlock_core::abuse::entry::{Entry, Key};
 use weirlock_core::time::Millis;
 
+use super::audit::AUDIT_LENGTH;
 use super::change::{Change, Field, JOURNAL_LENGTH, journal_number};
+
+const AUDIT: &str = "audit ";
 
 #[derive(Clone, Default)]
 pub(crate) struct Document(String);
@@ -36,6 +39,15 @@ impl Document {
         found.filter_map(|(key, value)| Entry::decode(key, value)).collect()
     }
 
+    /// The audit trail's numbers and records, the newest first.
+    pub(crate) fn audit(&self) -> Vec<(&str, &str)> {
+        let records =
+            self.fields().filter_map(|(key, value)| Some((key.strip_prefix(AUDIT)?, value)));
+        let mut records: Vec<_> = records.collect();
+        records.sort_unstable_by(|a, b| b.0.cmp(a.0));
+        records
+    }
+
     /// The document after `change`, without what has ended. `change_entries.lua` is its twin.
     pub(crate) fn changed(&self, change: &Change, now: Millis) -> Vec<u8> {
         let numbers: BTreeSet<_> =
@@ -48,6 +60,10 @@ impl Document {
         };
         let mut edits = change.edits();
         edits.extend(change.journal_entry.fields(number));
+        edits.push((format!("{AUDIT}{number:015}"), change.audit.clone()));
+        for (old, _) in self.audit().into_iter().skip(AUDIT_LENGTH - 1) {
+            edits.push((format!("{AUDIT}{old}"), String::new()));
+        }
         write(self.stamp(), self.fields().filter(stays), &edits)
     }
 
@@ -87,9 +103,10 @@ mod tests {
         let added = vec![Entry { subject, effect: Effect::Ban { reason: String::new() }, until }];
         let journal_entry =
             JournalEntry { who: "ann".into(), action: Action::Ban, message: user.to_string() };
-        Document::read(
-            &document.changed(&Change { removed: Vec::new(), added, journal_entry }, now),
-        )
+        Document::read(&document.changed(
+            &Change { removed: Vec::new(), added, journal_entry, audit: "{}".into() },
+            now,
+        ))
     }
 
     #[test]

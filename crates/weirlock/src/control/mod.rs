@@ -1,6 +1,7 @@
 //! What the operator reads and changes, and the form in which a store keeps it. Decisions use none
 //! of this: they go through [`Store`](crate::store::Store).
 
+pub(crate) mod audit;
 pub(crate) mod catalog;
 pub(crate) mod change;
 pub(crate) mod document;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 use weirlock_core::abuse::ban::{Ban, Record};
 use weirlock_core::abuse::entry::{Entry, Key};
 use weirlock_core::time::Millis;
-use weirlock_core::{Outcome, Plan, Subject};
+use weirlock_core::{Balance, Outcome, Plan, Subject};
 
 use self::catalog::Line;
 use self::change::{Change, Update};
@@ -28,8 +29,11 @@ use crate::fault::Fault;
 /// Makes a new [`Control`] for each of the operator's calls.
 pub(crate) type ControlSource = Arc<dyn Fn() -> Box<dyn Control> + Send + Sync>;
 
+/// Whose a balance is, and its id.
+pub(crate) type BalanceKey = (Subject, u64);
+
 /// A store, as the operator and the background threads use it. Every call blocks.
-pub(crate) trait Control: StatsStore {
+pub(crate) trait Control: StatsStore + Send {
     /// The store's time.
     fn now(&mut self) -> Result<Millis, Fault>;
 
@@ -44,6 +48,18 @@ pub(crate) trait Control: StatsStore {
     /// Applies, numbers and journals the `change`, and sweeps entries that have ended by `now`.
     fn apply(&mut self, change: &Change, now: Millis) -> Result<(), Fault>;
 
+    /// The latest `count` lines of the [audit trail](audit), the newest first.
+    fn audit(&mut self, count: usize) -> Result<Vec<String>, Fault>;
+
+    /// A text that changes when the store loses its data.
+    fn identity(&mut self) -> Result<String, Fault>;
+
+    /// The policy's lists of addresses with this `id`, if the app has published them.
+    fn lists(&mut self, id: u64) -> Result<Option<String>, Fault>;
+
+    /// Carries out a plan for one subject.
+    fn charge(&mut self, plan: &mut Plan) -> Result<(), Fault>;
+
     /// What a host's copy with this `stamp` lacks. `None` if it lacks nothing.
     fn update_since(&mut self, stamp: &str) -> Result<Option<Update>, Fault>;
 
@@ -51,6 +67,9 @@ pub(crate) trait Control: StatsStore {
 
     /// The outcome of a plan for one subject, all of whose costs are zero.
     fn look(&mut self, plan: &mut Plan) -> Result<Outcome, Fault>;
+
+    /// Stores each of the `balances`, unless a later one is there. Returns those that were there.
+    fn restore(&mut self, balances: &[(BalanceKey, Balance)]) -> Result<Vec<Balance>, Fault>;
 
     /// The subject's strikes and automatic ban.
     fn strikes(&mut self, subject: Subject) -> Result<Record, Fault>;

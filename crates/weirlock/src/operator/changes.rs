@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use weirlock_core::Subject;
 use weirlock_core::abuse::entry::{Effect, Entry, Key, MAX_ENTRIES};
-use weirlock_core::time::{DAY, Millis, SECOND};
+use weirlock_core::time::{DAY, Millis, SECOND, describe};
 
 use super::Operator;
 use crate::Error;
 use crate::control::Control;
+use crate::control::audit::AuditRecord;
+use crate::control::catalog::Catalog;
 use crate::control::change::{Action, Change, JournalEntry};
 use crate::fault::Fault;
 
@@ -19,7 +21,11 @@ pub(super) struct Draft {
     pub(super) removed: Vec<Key>,
     pub(super) action: Action,
     pub(super) message: String,
+    pub(super) audit: AuditRecord,
 }
+
+/// A change of more entries than this is recorded without them, and can't be undone.
+const MAX_RECORDED_ENTRIES: usize = 8;
 
 impl Operator {
     /// Adds entries of one kind, which last for `length`.
@@ -37,7 +43,7 @@ impl Operator {
             if !has_room_for(control, &added, now)? {
                 return Ok(Err(store_is_full(&added[0])));
             }
-            control.apply(&self.change(draft, added), now).map(Ok)
+            self.apply(control, draft, added, now).map(Ok)
         })??;
         self.refresh_app();
         Ok(())
@@ -64,7 +70,7 @@ impl Operator {
         draft: Draft,
         now: Millis,
     ) -> Result<(), Fault> {
-        control.apply(&self.change(draft, Vec::new()), now)
+        self.apply(control, draft, Vec::new(), now)
     }
 
     /// All entries in force, and the store's time.
@@ -77,9 +83,67 @@ impl Operator {
         })
     }
 
-    fn change(&self, Draft { removed, action, message }: Draft, added: Vec<Entry>) -> Change {
+    pub(super) fn apply(
+        &self,
+        control: &mut dyn Control,
+        Draft { removed, action, message, mut audit }: Draft,
+        added: Vec<Entry>,
+        now: Millis,
+    ) -> Result<(), Fault> {
+        if removed.len() + added.len() <= MAX_RECORDED_ENTRIES {
+            let keys: Vec<_> =
+                removed.iter().cloned().chain(added.iter().map(Entry::key)).collect();
+            let earlier = live_entries(control, &keys, now)?;
+            record_entries(&mut audit, &keys, [&earlier, &added], now);
+        }
+        audit.who.clone_from(&self.who);
         let journal_entry = JournalEntry { who: self.who.clone(), action, message };
-        Change { removed, added, journal_entry }
+        control.apply(&Change { removed, added, journal_entry, audit: audit.encode() }, now)
+    }
+}
+
+fn record_entries(
+    audit: &mut AuditRecord,
+    keys: &[Key],
+    [earlier, added]: [&[Entry]; 2],
+    now: Millis,
+) {
+    for key in keys {
+        let [before, after] = [earlier, added].map(|entries| stored_value(entries, key));
+        if before != after {
+            audit.before.push((key.to_string(), before));
+            audit.after.push((key.to_string(), after));
+        }
+    }
+    if !earlier.is_empty() {
+        let replaced: Vec<_> = earlier.iter().map(|entry| describe_entry(entry, now)).collect();
+        audit.replaced = Some(replaced.join(", and "));
+    }
+}
+
+/// What a store has under `key`, if it has just these `entries`.
+pub(super) fn stored_value(entries: &[Entry], key: &Key) -> String {
+    let entry = entries.iter().find(|entry| entry.key() == *key);
+    entry.map(|entry| entry.encode().1).unwrap_or_default()
+}
+
+/// Such as `a ban without end (scraping)`.
+pub(super) fn describe_entry(entry: &Entry, now: Millis) -> String {
+    let span = span(time_left(entry, now));
+    match &entry.effect {
+        Effect::Ban { reason } if reason.is_empty() => format!("a ban {span}"),
+        Effect::Ban { reason } => format!("a ban {span} ({reason})"),
+        Effect::Allow => format!("an allowance {span}"),
+        Effect::Limit { limit, .. } => format!("{limit} {span}"),
+        Effect::Mode { mode, .. } => format!("{} {span}", mode.as_str()),
+    }
+}
+
+/// `for 2h`, or `without end`.
+pub fn span(duration: Option<Duration>) -> String {
+    match duration {
+        Some(time) => format!("for {}", describe(time.as_millis() as u64)),
+        None => "without end".into(),
     }
 }
 
@@ -93,6 +157,20 @@ pub(super) fn live_entries(
     entries.retain(|entry| entry.is_live(now));
     entries.sort_by_key(|entry| (Reverse(entry.until.unwrap_or(Millis::MAX)), entry.subject));
     Ok(entries)
+}
+
+/// The modes in force for the rules in the `catalog`.
+pub(super) fn modes_among(
+    control: &mut dyn Control,
+    catalog: &Catalog,
+    now: Millis,
+) -> Result<Vec<Entry>, Fault> {
+    let names: HashSet<_> = catalog.rules.iter().map(|rule| &*rule.name).collect();
+    live_entries(
+        control,
+        &Vec::from_iter(names.into_iter().map(|name| Key::Mode(name.into()))),
+        now,
+    )
 }
 
 /// The bans or allowances in force on `subject` or a range that holds it, the last to end first.
@@ -124,7 +202,7 @@ pub(super) fn seconds(length: Option<Millis>) -> String {
 }
 
 fn is_override(entry: &Entry) -> bool {
-    matches!(entry.effect, Effect::Limit { .. })
+    matches!(entry.effect, Effect::Limit { .. } | Effect::Mode { .. })
 }
 
 /// Overrides have a limit of their own, apart from that of bans and allowances.

@@ -11,7 +11,7 @@ use weirlock_core::abuse::entry::{Entry, Key};
 use weirlock_core::plan::packed::decode_record;
 use weirlock_core::policy::store_url::{Endpoint, Topology};
 use weirlock_core::time::{DAY, Millis, SECOND};
-use weirlock_core::{Outcome, Plan, Subject};
+use weirlock_core::{Balance, Outcome, Plan, Policy, Subject};
 
 use super::connector::Connector;
 use super::discovery::{Discovery, Primaries, no_primary};
@@ -20,9 +20,10 @@ use super::reply::ScriptReply;
 use super::script::{Action, Batch};
 use super::transport::Connection;
 use crate::control::change::{Change, Update};
-use crate::control::{Control, Finding};
+use crate::control::{BalanceKey, Control, Finding};
 use crate::fault::{Cause, Fault};
 use crate::host::outbox::SharedText;
+use crate::random::random;
 use crate::runtime::clock::Clock;
 
 // Sorted sets of lines, each scored by when it expires.
@@ -30,7 +31,9 @@ pub(super) const CATALOG: &str = "rules";
 pub(super) const FORMER_CATALOG: &str = "catalog";
 pub(super) const APPS: &str = "apps";
 
-const SECRET_LIFETIME: Millis = 30 * DAY;
+const AGREED_LIFETIME: Millis = 30 * DAY;
+/// It outlasts the settings that name the lists.
+const LISTS_LIFETIME: Millis = 2 * DAY;
 pub(super) const PAGE: usize = 1000;
 const MAX_CATALOG_LINES: isize = 20_000;
 
@@ -121,11 +124,35 @@ impl RedisControl {
         Ok(servers)
     }
 
-    /// The secret that workers share, which is `proposal` if there is none yet.
-    pub(super) fn agree_on_secret(&mut self, proposal: &str) -> Result<String, Fault> {
+    /// The value that all share under this `name`, which is `proposal` if there is none yet.
+    pub(super) fn agree_on(&mut self, name: &str, proposal: &str) -> Result<String, Fault> {
         let mut agree = cmd("EVAL");
-        agree.arg(include_str!("lua/secret.lua")).arg(1).arg(self.connector.keys.home("secret"));
-        self.query(Tag::HOME, agree.arg(proposal).arg(SECRET_LIFETIME))
+        agree.arg(include_str!("lua/agree.lua")).arg(1).arg(self.connector.keys.home(name));
+        self.query(Tag::HOME, agree.arg(proposal).arg(AGREED_LIFETIME))
+    }
+
+    /// Stores the policy's lists of addresses, unless Redis has them.
+    pub(super) fn keep_lists(&mut self, policy: &Policy) -> Result<(), Fault> {
+        let id = policy.lists_id();
+        let key = self.lists_key(id);
+        if id == 0 || self.query(Tag::HOME, cmd("PEXPIRE").arg(&key).arg(LISTS_LIFETIME))? {
+            return Ok(());
+        }
+        let mut set = cmd("SET");
+        self.query(Tag::HOME, set.arg(key).arg(policy.encode_lists()).arg("PX").arg(LISTS_LIFETIME))
+    }
+
+    fn lists_key(&self, id: u64) -> Vec<u8> {
+        self.connector.keys.home(&format!("lists:{id:x}"))
+    }
+
+    fn run(&mut self, plan: &mut Plan, action: Action) -> Result<Outcome, Fault> {
+        let mut batch = Batch::default();
+        batch.add(plan, action);
+        let command = batch.command(&self.connector.keys, self.clock.supplied(), true);
+        let tag = plan.subjects().next().map_or(Tag::HOME, Tag::of);
+        let value: Value = self.query(tag, &command)?;
+        ScriptReply::new(&value)?.outcome(plan, false)
     }
 
     pub(super) fn lines(&mut self, set: &str) -> Result<Vec<(String, Millis)>, Fault> {
@@ -252,12 +279,27 @@ impl Control for RedisControl {
     }
 
     fn look(&mut self, plan: &mut Plan) -> Result<Outcome, Fault> {
-        let mut batch = Batch::default();
-        batch.add(plan, Action::Look);
-        let command = batch.command(&self.connector.keys, self.clock.supplied(), true);
-        let tag = plan.subjects().next().map_or(Tag::HOME, Tag::of);
-        let value: Value = self.query(tag, &command)?;
-        ScriptReply::new(&value)?.outcome(plan, false)
+        self.run(plan, Action::Look)
+    }
+
+    fn charge(&mut self, plan: &mut Plan) -> Result<(), Fault> {
+        self.run(plan, Action::Decide).map(drop)
+    }
+
+    fn audit(&mut self, count: usize) -> Result<Vec<String>, Fault> {
+        self.audit_lines(count)
+    }
+
+    fn identity(&mut self) -> Result<String, Fault> {
+        self.agree_on("identity", &format!("{:x}", random()))
+    }
+
+    fn lists(&mut self, id: u64) -> Result<Option<String>, Fault> {
+        self.query(Tag::HOME, cmd("GET").arg(self.lists_key(id)))
+    }
+
+    fn restore(&mut self, balances: &[(BalanceKey, Balance)]) -> Result<Vec<Balance>, Fault> {
+        self.restore_balances(balances, self.clock.now())
     }
 
     fn strikes(&mut self, subject: Subject) -> Result<Record, Fault> {

@@ -11,6 +11,7 @@ use weirlock_core::time::Millis;
 
 use super::control::{PAGE, RedisControl};
 use super::keys::Tag;
+use crate::control::audit::AUDIT_LENGTH;
 use crate::control::change::{Change, Field, JOURNAL_LENGTH, Update};
 use crate::fault::{Cause, Fault};
 use crate::random::random;
@@ -18,6 +19,7 @@ use crate::random::random;
 const ENTRIES: &str = "manual";
 const STAMP: &str = "stamp";
 const EDITS: &str = "edits";
+const AUDIT: &str = "audit";
 const CHANGES_IN_A_REPLY: usize = 20;
 
 impl RedisControl {
@@ -51,10 +53,16 @@ impl RedisControl {
         let edits = change.edits();
         let (earlier, last) = edits.split_at(edits.len().saturating_sub(PAGE));
         for part in earlier.chunks(PAGE) {
-            self.edit_fields(part, ["", ""], now)?;
+            self.edit_fields(part, ["", "", ""], now)?;
         }
         let entry = &change.journal_entry;
-        self.edit_fields(last, [&entry.to_json(), &entry.message], now)
+        self.edit_fields(last, [&entry.to_json(), &entry.message, &change.audit], now)
+    }
+
+    pub(super) fn audit_lines(&mut self, count: usize) -> Result<Vec<String>, Fault> {
+        let mut read = cmd("ZRANGE");
+        read.arg(self.connector.keys.home(AUDIT)).arg(0).arg(count.max(1) - 1).arg("REV");
+        self.query(Tag::HOME, &read)
     }
 
     pub(super) fn changes_since(&mut self, known: &str) -> Result<Option<Update>, Fault> {
@@ -86,13 +94,15 @@ impl RedisControl {
     fn edit_fields(
         &mut self,
         edits: &[Field],
-        logged: [&str; 2],
+        logged: [&str; 3],
         now: Millis,
     ) -> Result<(), Fault> {
-        let keys = [ENTRIES, STAMP, "journal", EDITS, "sweep"].map(|k| self.connector.keys.home(k));
+        let keys =
+            [ENTRIES, STAMP, "journal", EDITS, "sweep", AUDIT].map(|k| self.connector.keys.home(k));
         let mut edit = cmd("EVAL");
         edit.arg(include_str!("lua/change_entries.lua")).arg(keys.len()).arg(&keys[..]);
-        edit.arg(now).arg(JOURNAL_LENGTH).arg(random() as u64).arg(&logged[..]).arg(edits);
+        edit.arg(now).arg(JOURNAL_LENGTH).arg(AUDIT_LENGTH).arg(random() as u64);
+        edit.arg(&logged[..]).arg(edits);
         self.query(Tag::HOME, &edit)
     }
 

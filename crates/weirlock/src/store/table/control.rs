@@ -5,15 +5,15 @@ use std::sync::Arc;
 use weirlock_core::abuse::ban::{Ban, Record};
 use weirlock_core::abuse::entry::{Entry, Key};
 use weirlock_core::time::Millis;
-use weirlock_core::{Outcome, Plan, Subject};
+use weirlock_core::{Balance, Outcome, Plan, Subject};
 use weirlock_table::LiveTable;
 
 use crate::control::change::{Change, Update};
 use crate::control::document::Document;
-use crate::control::{Control, Finding};
+use crate::control::{BalanceKey, Control, Finding};
 use crate::fault::Fault;
-use crate::host::Host;
 use crate::host::saved_copy::SavedCopy;
+use crate::host::{Host, lists};
 use crate::runtime::clock::Clock;
 
 #[derive(Clone)]
@@ -69,6 +69,24 @@ impl Control for TableControl {
         Ok(())
     }
 
+    fn audit(&mut self, count: usize) -> Result<Vec<String>, Fault> {
+        let records = self.document()?.audit().into_iter().take(count);
+        Ok(records.map(|(number, record)| format!("{number} {record}")).collect())
+    }
+
+    /// A table that loses its data is another file, which whoever has it open notices.
+    fn identity(&mut self) -> Result<String, Fault> {
+        Ok(String::new())
+    }
+
+    fn lists(&mut self, id: u64) -> Result<Option<String>, Fault> {
+        Ok(self.table.path().and_then(|table| lists::read(table, id)))
+    }
+
+    fn charge(&mut self, plan: &mut Plan) -> Result<(), Fault> {
+        self.look(plan).map(drop)
+    }
+
     fn update_since(&mut self, _: &str) -> Result<Option<Update>, Fault> {
         Ok(None)
     }
@@ -79,6 +97,12 @@ impl Control for TableControl {
 
     fn look(&mut self, plan: &mut Plan) -> Result<Outcome, Fault> {
         Ok(self.table.decide(plan, self.clock.now())?)
+    }
+
+    fn restore(&mut self, balances: &[(BalanceKey, Balance)]) -> Result<Vec<Balance>, Fault> {
+        let restore =
+            |(key, balance): &(_, _)| self.table.restore_balance(*key, balance, self.clock.now());
+        Ok(balances.iter().map(restore).collect::<Result<_, _>>()?)
     }
 
     fn strikes(&mut self, subject: Subject) -> Result<Record, Fault> {

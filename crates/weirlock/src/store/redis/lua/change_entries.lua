@@ -1,18 +1,21 @@
 -- Applies an operator's change in one step: the twin of `Document::changed`.
 --
--- KEYS: the entries' hash, the stamp, the journal's numbers, the latest edits, the sweep's cursor.
--- ARGV: the time, the journal's length, a random text for the stamp, the change's JSON and message
---       (or two empty texts), then pairs of a field and its value. An empty value removes the field.
+-- KEYS: the entries' hash, the stamp, the journal's numbers, the latest edits, the sweep's cursor,
+--       the audit trail.
+-- ARGV: the time, the lengths of the journal and the audit trail, a random text for the stamp, the
+--       change's JSON, message and audit record (or three empty texts), then pairs of a field and its
+--       value. An empty value removes the field.
 
-local entries, stamp, journal, latest_edits, sweep_cursor = unpack(KEYS)
-local now, journal_length = tonumber(ARGV[1]), tonumber(ARGV[2])
+local entries, stamp, journal, latest_edits, sweep_cursor, audit = unpack(KEYS)
+local now, journal_length, audit_length = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
+local stamp_end, change, message, record = unpack(ARGV, 4, 7)
 local EDITS_KEPT, EDITS_LIFETIME, SWEEP_LIFETIME = 1000, 600000, 30 * 86400000
 
 -- Version 1 writes a stamp with no number in it.
 local stamp_before = redis.call('GET', stamp) or ''
 local last_number = stamp_before:match('^(%d+)%-') or redis.call('ZRANGE', journal, -1, -1)[1] or 0
 local number = string.format('%015.0f', math.max(now, tonumber(last_number) + 1))
-local stamp_after = number .. '-' .. ARGV[3]
+local stamp_after = number .. '-' .. stamp_end
 
 -- What a host needs to bring its copy from one stamp to the next.
 local edits = { stamp_before, stamp_after }
@@ -26,14 +29,16 @@ local function edit(field, value)
   edits[#edits + 1] = field .. '\t' .. value
 end
 
-for index = 6, #ARGV, 2 do
+for index = 8, #ARGV, 2 do
   edit(ARGV[index], ARGV[index + 1])
 end
 
 local oldest_kept = 0
-if ARGV[4] ~= '' then
-  edit('change ' .. number, ARGV[4])
-  edit('log ' .. number, ARGV[5])
+if change ~= '' then
+  redis.call('ZADD', audit, number, number .. ' ' .. record)
+  redis.call('ZREMRANGEBYRANK', audit, 0, -audit_length - 1)
+  edit('change ' .. number, change)
+  edit('log ' .. number, message)
   redis.call('ZADD', journal, number, number)
   for _, old in ipairs(redis.call('ZRANGE', journal, 0, -journal_length - 1)) do
     edit('change ' .. old, '')
