@@ -1,4 +1,4 @@
-//! Entries: the bans, allowances and overrides that operators set by hand.
+//! Entries: the bans, allowances, overrides and modes that operators set by hand.
 //!
 //! A store keeps each as a *field*, which is a key and a value:
 //!
@@ -7,12 +7,13 @@
 //! | `ban <subject>` | `<end, or 0> <reason>` |
 //! | `allow <subject>` | `<end, or 0> ` |
 //! | `limit <subject> <rule>` | `<end, or 0> <limit>` |
+//! | `mode <rule>` | `<end, or 0> <shadow or enforce>` |
 
 use std::fmt;
 
-use crate::Subject;
 use crate::text::one_line;
 use crate::time::Millis;
+use crate::{Mode, Subject};
 
 /// The most bans and allowances in one store, and the most overrides.
 pub const MAX_ENTRIES: usize = 250_000;
@@ -20,7 +21,7 @@ pub const MAX_ENTRIES: usize = 250_000;
 /// The most characters in a reason.
 pub const MAX_REASON: usize = 200;
 
-/// One ban, allowance or override.
+/// One ban, allowance, override or mode.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Entry {
     /// Whom it is for.
@@ -48,6 +49,13 @@ pub enum Effect {
         /// The limit as the operator wrote it, such as `500/hour`.
         limit: String,
     },
+    /// Puts a rule in a mode. The entry's subject is `everyone`.
+    Mode {
+        /// The rule's name.
+        rule: String,
+        /// The mode.
+        mode: Mode,
+    },
 }
 
 /// Identifies an entry. A new entry replaces any with the same key.
@@ -59,6 +67,8 @@ pub enum Key {
     Allow(Subject),
     /// A subject's override under the rule with this name.
     Limit(Subject, String),
+    /// The mode of the rule with this name.
+    Mode(String),
 }
 
 /// The key as a store keeps it.
@@ -68,6 +78,7 @@ impl fmt::Display for Key {
             Self::Ban(subject) => write!(f, "ban {subject}"),
             Self::Allow(subject) => write!(f, "allow {subject}"),
             Self::Limit(subject, rule) => write!(f, "limit {subject} {rule}"),
+            Self::Mode(rule) => write!(f, "mode {rule}"),
         }
     }
 }
@@ -79,6 +90,7 @@ impl Entry {
             Effect::Ban { .. } => Key::Ban(self.subject),
             Effect::Allow => Key::Allow(self.subject),
             Effect::Limit { rule, .. } => Key::Limit(self.subject, rule.clone()),
+            Effect::Mode { rule, .. } => Key::Mode(rule.clone()),
         }
     }
 
@@ -88,6 +100,7 @@ impl Entry {
             Effect::Ban { reason } => reason,
             Effect::Allow => "",
             Effect::Limit { limit, .. } => limit,
+            Effect::Mode { mode, .. } => mode.as_str(),
         };
         (self.key().to_string(), format!("{} {text}", self.until.unwrap_or(0)))
     }
@@ -103,9 +116,13 @@ impl Entry {
                 let (subject, rule) = rest.split_once(' ')?;
                 (subject, Effect::Limit { rule: rule.into(), limit: text.into() })
             }
+            ("mode", rule) => {
+                ("everyone", Effect::Mode { rule: rule.into(), mode: text.parse().ok()? })
+            }
             _ => return None,
         };
-        Some(Self { subject: Subject::parse(subject, 128).ok()?, effect, until })
+        let subject = Subject::parse_each(subject).or_else(|| Subject::parse(subject, 128).ok())?;
+        Some(Self { subject, effect, until })
     }
 
     /// Whether the entry is in force.

@@ -7,10 +7,10 @@ use prefix_trie::joint::JointPrefixMap;
 
 use super::entry::{Effect, Entry};
 use super::overrides::Overrides;
-use crate::Subject;
 use crate::request::address_list;
 use crate::text::Mistake;
 use crate::time::Millis;
+use crate::{Mode, Subject};
 
 /// The most bytes in a block list.
 pub const MAX_BLOCK_LIST_SIZE: usize = 64 << 20;
@@ -29,6 +29,8 @@ pub struct Manual {
     by_caller: HashMap<Subject, Ends>,
     allows_a_caller: bool,
     pub(crate) overrides: Overrides,
+    /// By the rule's name, each with its end.
+    modes: HashMap<String, (Mode, Millis)>,
 }
 
 /// The ends of a subject's ban and of its allowance. Zero means none, and `Millis::MAX` no end.
@@ -44,6 +46,10 @@ impl FromIterator<Entry> for Manual {
                 Effect::Allow => Kind::Allow,
                 Effect::Limit { rule, limit } => {
                     manual.overrides.add(subject, rule, &limit, end);
+                    continue;
+                }
+                Effect::Mode { rule, mode } => {
+                    manual.modes.insert(rule, (mode, end));
                     continue;
                 }
             };
@@ -63,7 +69,16 @@ impl FromIterator<Entry> for Manual {
 impl Manual {
     /// Whether there are no entries.
     pub fn is_empty(&self) -> bool {
-        self.by_range.is_empty() && self.by_caller.is_empty() && self.overrides.is_empty()
+        self.by_range.is_empty()
+            && self.by_caller.is_empty()
+            && self.overrides.is_empty()
+            && self.modes.is_empty()
+    }
+
+    /// The mode to which an operator has switched the rule with this `name`.
+    pub(crate) fn mode_of(&self, name: &str, now: Millis) -> Option<Mode> {
+        let &(mode, end) = self.modes.get(name)?;
+        (now < end).then_some(mode)
     }
 
     /// Whether any caller has an allowance, which would beat a ban on their address.

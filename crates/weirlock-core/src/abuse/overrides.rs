@@ -1,15 +1,19 @@
-//! Overrides: limits that an operator has set for one subject.
+//! Overrides: limits that an operator has set for one subject, for a tier or for everyone.
 
 use std::collections::HashMap;
 
 use crate::csv::{Cells, separator_of};
 use crate::text::{Mistake, each_line};
 use crate::time::Millis;
-use crate::{Limits, Subject};
+use crate::{Limits, Subject, SubjectKind};
 
 /// All overrides, arranged for finding a subject's.
 #[derive(Debug, Default)]
-pub(crate) struct Overrides(HashMap<Subject, Vec<Arranged>>);
+pub(crate) struct Overrides {
+    by_subject: HashMap<Subject, Vec<Arranged>>,
+    /// Whether any is for a tier or for everyone.
+    pub(crate) has_general: bool,
+}
 
 /// A rule's name, its limits, and when they end.
 type Arranged = (Box<str>, Limits, Millis);
@@ -17,17 +21,22 @@ type Arranged = (Box<str>, Limits, Millis);
 impl Overrides {
     pub(super) fn add(&mut self, subject: Subject, rule: String, limit: &str, end: Millis) {
         if let Ok(limits) = limit.parse() {
-            let own = self.0.entry(subject).or_insert_with(|| Vec::with_capacity(1));
+            self.has_general |= subject.kind() == SubjectKind::Each;
+            let own = self.by_subject.entry(subject).or_insert_with(|| Vec::with_capacity(1));
             own.push((rule.into(), limits, end));
         }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.by_subject.is_empty()
     }
 
     pub(crate) fn find(&self, subject: Subject, rule: &str, now: Millis) -> Option<&Limits> {
-        let own = self.0.get(&subject)?.iter().find(|(name, _, end)| **name == *rule && now < *end);
+        let own = self
+            .by_subject
+            .get(&subject)?
+            .iter()
+            .find(|(name, _, end)| **name == *rule && now < *end);
         own.map(|(_, limits, _)| limits)
     }
 }
@@ -82,7 +91,9 @@ impl Layout {
         let is_named = |cell: &String, name| cell.eq_ignore_ascii_case(name);
         let count = |name| cells.iter().filter(|cell| is_named(cell, name)).count();
         // A row has a subject, so it can't consist of names, though its rule may be called "rule".
-        let has_subject = cells.iter().any(|cell| Subject::parse(cell, 128).is_ok());
+        let has_subject = cells
+            .iter()
+            .any(|cell| Subject::parse(cell, 128).is_ok() || Subject::parse_each(cell).is_some());
         if has_subject || COLUMNS.iter().all(|name| count(name) == 0) {
             return Ok(None);
         }

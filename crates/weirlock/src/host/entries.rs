@@ -5,13 +5,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use arc_swap::{ArcSwap, Guard};
 use weirlock_core::abuse::manual::Manual;
 use weirlock_table::LiveTable;
 use weirlock_table::system::process_id;
 
+use super::debts::forget_usage;
 use super::notes::lift_bar;
 use crate::control::Control;
 use crate::control::change::{Action, JournalEntry, Update, journal, journal_number};
@@ -23,6 +24,8 @@ use crate::telemetry::metrics::Metrics;
 
 /// A document of up to this many bytes is read in about a millisecond.
 const SMALL: u64 = 32 << 10;
+/// How often an update is tried, while others keep changing the copy.
+const MAX_UPDATES: usize = 8;
 
 /// One version of the document, arranged for decisions.
 #[derive(Default)]
@@ -36,22 +39,31 @@ pub(crate) struct Snapshot {
 pub(crate) struct EntriesCopy {
     table: Arc<LiveTable>,
     events: Arc<Events>,
+    has_remote_store: bool,
     snapshot: ArcSwap<Snapshot>,
     /// The id of the process in which a thread is reading a new version, or zero.
     reader: AtomicU32,
     /// How many calls this process's own operator has made.
     own_changes: AtomicU64,
+    /// Set when Redis is found to have lost its entries.
+    has_seen_a_loss: AtomicBool,
 }
 
 impl EntriesCopy {
     /// It reads the entries now, so that the first request neither waits for them nor misses them.
-    pub(super) fn new(table: Arc<LiveTable>, events: Arc<Events>) -> Arc<Self> {
+    pub(super) fn new(
+        table: Arc<LiveTable>,
+        events: Arc<Events>,
+        has_remote_store: bool,
+    ) -> Arc<Self> {
         let copy = Arc::new(Self {
             table,
             events,
+            has_remote_store,
             snapshot: ArcSwap::default(),
             reader: 0.into(),
             own_changes: 0.into(),
+            has_seen_a_loss: false.into(),
         });
         if copy.table.document_version() != 0 && copy.table.document_length() > SMALL {
             copy.refreshed();
@@ -121,29 +133,49 @@ impl EntriesCopy {
 
     /// Brings the copy up to date with the store.
     pub(crate) fn update(&self, control: &mut dyn Control) -> Result<(), Fault> {
+        for _ in 0..MAX_UPDATES {
+            if self.try_update(control)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns false if another thread or worker has changed the copy meanwhile. What that has fetched
+    /// may be older or newer than what this call has.
+    fn try_update(&self, control: &mut dyn Control) -> Result<bool, Fault> {
         // Another worker on this host may have done so already.
         let known = Guard::into_inner(self.refreshed());
-        match control.update_since(&known.stamp)? {
-            None => return Ok(()),
-            Some(Update::Edits { stamp, edits }) => self.table.edit_document(|bytes| {
-                let document = Document::read(bytes);
-                // If another worker has changed the copy meanwhile, the edits may not fit it.
-                (document.stamp() == known.stamp).then(|| document.edited(&stamp, &edits))
-            })?,
+        let (stamp, fields, is_whole) = match control.update_since(&known.stamp)? {
+            None => return Ok(true),
+            Some(Update::Edits { stamp, edits }) => (stamp, edits, false),
             Some(Update::Whole { stamp, fields }) => {
                 if stamp.is_empty() && !known.entries.is_empty() {
                     let lost = "Redis has lost its manual bans and allowances, and any overrides: \
                                 does it save its data?";
                     self.events.emit(EventKind::Warning, lost.into());
+                    self.has_seen_a_loss.store(true, Relaxed);
                 }
                 self.skip_old_changes(fields.iter().filter_map(|(key, _)| journal_number(key)));
-                self.table.edit_document(|_| Some(Document::default().edited(&stamp, &fields)))?;
+                (stamp, fields, true)
             }
-        }
+        };
+        let mut is_applied = false;
+        self.table.edit_document(|bytes| {
+            let document = Document::read(bytes);
+            is_applied = document.stamp() == known.stamp;
+            let base = if is_whole { Document::default() } else { document };
+            is_applied.then(|| base.edited(&stamp, &fields))
+        })?;
         // The change may have been an unban. Bans that still hold are seen again within a second.
         self.table.clear_bans()?;
         self.refreshed();
-        Ok(())
+        Ok(is_applied)
+    }
+
+    /// Whether Redis has lost its entries since the last call.
+    pub(crate) fn take_loss(&self) -> bool {
+        self.has_seen_a_loss.swap(false, Relaxed)
     }
 
     /// Puts in force what this process's own operator has just done.
@@ -169,7 +201,7 @@ impl EntriesCopy {
         }
     }
 
-    /// Logs the changes that no process on this host has seen yet, and lifts their bars.
+    /// Logs the changes that no process on this host has seen yet, and does its own part of each.
     fn announce(&self, document: &Document) {
         let Some(logged) = Metrics(&self.table).journal_mark() else { return };
         for (number, JournalEntry { who, action, message }) in journal(document.fields()) {
@@ -181,6 +213,12 @@ impl EntriesCopy {
                 Action::Unban => EventKind::Unban,
                 Action::LiftBar(address) => {
                     lift_bar(&self.table, address);
+                    EventKind::Unban
+                }
+                Action::Reset { subject, counters } => {
+                    if self.has_remote_store {
+                        forget_usage(&self.table, subject, &counters);
+                    }
                     EventKind::Unban
                 }
                 Action::Allow => EventKind::Allow,

@@ -1,6 +1,6 @@
-//! Setting, clearing and listing one subject's own limits.
+//! Setting, clearing and listing the limits of one subject, of a tier or of everyone.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,16 +8,20 @@ use serde::Serialize;
 use weirlock_core::abuse::entry::{Effect, Entry, Key, MAX_ENTRIES};
 use weirlock_core::abuse::overrides::parse_list;
 use weirlock_core::text::{Mistake, one_line, quoted, unknown};
-use weirlock_core::{Algorithm, Limit, Limits, Rule, Subject, SubjectKind};
+use weirlock_core::time::Millis;
+use weirlock_core::{ANONYMOUS, Algorithm, Limit, Limits, Rule, Subject, SubjectKind};
 
 use super::Operator;
-use super::changes::{Draft, length_of, seconds, time_left};
+use super::bans::named_or_counted;
+use super::changes::{Draft, length_of, seconds, span, time_left};
+use super::inquiry::Inquiry;
 use crate::Error;
+use crate::control::audit::AuditRecord;
 use crate::control::change::Action;
 
 const MAX_LIMIT_BYTES: usize = 200;
 
-/// A limit that an operator has set for one subject.
+/// A limit that an operator has set for one subject, a tier or everyone.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Override {
@@ -32,12 +36,26 @@ pub struct Override {
     pub time_left: Option<Duration>,
 }
 
+impl Override {
+    /// `None` if the entry is no override.
+    pub(super) fn of(entry: &Entry, now: Millis) -> Option<Self> {
+        let Effect::Limit { rule, limit } = entry.effect.clone() else { return None };
+        Some(Self {
+            subject: entry.subject.to_string(),
+            rule,
+            limit,
+            time_left: time_left(entry, now),
+        })
+    }
+}
+
 /// The rules by their names.
 type Known = BTreeMap<String, KnownRule>;
 
 #[derive(Default)]
 struct KnownRule {
     limits: Vec<Limit>,
+    tiers: Vec<String>,
     hides_keys: bool,
     algorithm: Option<Algorithm>,
     /// The rule itself, if this process has it.
@@ -51,6 +69,9 @@ impl Operator {
     /// The override beats both the tier's limit and the caller's own. If it has the same period as
     /// one of the rule's limits, it replaces that limit alone, and the subject keeps its count.
     /// Otherwise it replaces them all.
+    ///
+    /// The subject may also be `tier:NAME` or `everyone`. Each client then has this limit by itself,
+    /// unless it has its own. A tier's override beats everyone's.
     pub fn set_limit(
         &self,
         subject: &str,
@@ -92,27 +113,78 @@ impl Operator {
 
     /// Ends `subject`'s override under `rule`, and returns whether it had one.
     pub fn clear_limit(&self, subject: &str, rule: &str) -> Result<bool, Error> {
-        let spellings = self.spellings(subject)?;
+        let shown = self.overridden_subject(subject)?;
+        let spellings = match shown.kind() {
+            SubjectKind::Each => vec![shown],
+            _ => self.spellings(subject)?,
+        };
         let rule = rule.trim();
-        let shown = self.subject(subject)?;
         self.remove_entries(Draft {
             removed: spellings.iter().map(|&subject| Key::Limit(subject, rule.into())).collect(),
             action: Action::Override,
             message: format!("override subject={shown} limit=none rule={}", quoted(rule)),
+            audit: AuditRecord::of("limit", shown, "cleared").under(rule),
         })
+    }
+
+    /// The subject that `text` stands for, which may be a tier or everyone.
+    pub(super) fn overridden_subject(&self, text: &str) -> Result<Subject, Error> {
+        Subject::parse_each(text).map_or_else(|| self.subject(text), Ok)
     }
 
     /// The overrides in force, sorted by subject and rule.
     pub fn overrides(&self) -> Result<Vec<Override>, Error> {
         let (entries, now) = self.all_live_entries()?;
-        let listed = |entry: Entry| {
-            let time_left = time_left(&entry, now);
-            let Effect::Limit { rule, limit } = entry.effect else { return None };
-            Some(Override { subject: entry.subject.to_string(), rule, limit, time_left })
-        };
-        let mut overrides: Vec<_> = entries.into_iter().filter_map(listed).collect();
+        let mut overrides: Vec<_> = entries.iter().filter_map(|e| Override::of(e, now)).collect();
         overrides.sort_by(|a, b| (&a.subject, &a.rule).cmp(&(&b.subject, &b.rule)));
         Ok(overrides)
+    }
+
+    /// The limits, in words, that a whole tier or everyone would lose by getting `limit` under `rule`.
+    pub(super) fn limits_dropped(
+        &self,
+        subject: Subject,
+        rule: &str,
+        limit: &str,
+    ) -> Result<Option<String>, Error> {
+        let new =
+            limit.parse::<Limits>().and_then(|limits| limits.resolve(None)).unwrap_or_default();
+        if subject.kind() != SubjectKind::Each || new.is_empty() {
+            return Ok(None);
+        }
+        let catalog = self.with_control(|control| self.catalog(control))?;
+        let wanted = subject.as_str().strip_prefix("tier:");
+        let mut dropped = Vec::new();
+        for published in catalog.rules.iter().filter(|each| *each.name == *rule.trim()) {
+            for (tier, counters) in &published.tiers.0 {
+                let is_meant = wanted.is_none_or(|wanted| wanted == &**tier);
+                let has_period =
+                    |limit: &Limit| counters.iter().any(|c| c.limit.period == limit.period);
+                if is_meant && !new.iter().any(has_period) {
+                    dropped.extend(counters.iter().map(|counter| counter.limit.to_string()));
+                }
+            }
+        }
+        dropped.dedup();
+        Ok(dropped.into_iter().reduce(|all, next| all + ", " + &next))
+    }
+
+    /// The group of `subject` whose count `rule` charges, if it counts by groups.
+    pub(super) fn group_counted_for(
+        &self,
+        subject: Subject,
+        rule: &str,
+    ) -> Result<Option<Subject>, Error> {
+        if !subject.kind().is_caller() {
+            return Ok(None);
+        }
+        self.with_control(|control| {
+            let mut inquiry = Inquiry::new(self, control, subject.into())?;
+            let groups = inquiry.groups(subject)?;
+            let mut named = inquiry.catalog.rules.iter().filter(|each| *each.name == *rule.trim());
+            let Some(found) = named.find(|each| each.can_be_overridden()) else { return Ok(None) };
+            Ok(groups.into_iter().find(|group| found.pricing.customers.include(group)))
+        })
     }
 
     /// The rules that can be overridden.
@@ -122,6 +194,7 @@ impl Operator {
         for published in catalog.rules.iter().filter(|rule| rule.can_be_overridden()) {
             let rule = known.entry(published.name.to_string()).or_default();
             rule.limits.extend(published.tiers.counters().map(|counter| counter.limit));
+            rule.tiers.extend(published.tiers.0.iter().map(|(name, _)| name.to_string()));
             rule.hides_keys |= published.options.hides_keys;
             rule.algorithm = rule.algorithm.or(published.options.algorithm);
         }
@@ -139,17 +212,14 @@ impl Operator {
         let rule = rule.trim();
         let limit = one_line(limit.trim());
         let hides_keys = known.get(rule).is_some_and(|known| known.hides_keys);
-        let subject = self.subject_under_rule(subject, hides_keys).map_err(|e| e.to_string())?;
-        let Some(KnownRule { limits: replaced, algorithm, own, .. }) = known.get(rule) else {
-            return Err(match known.keys().map(String::as_str).collect::<Vec<_>>()[..] {
-                [] => format!(
-                    "no rule {} is known: name the policy, or wait until the app has started",
-                    quoted(rule)
-                ),
-                ref names => unknown("rule", rule, names),
-            });
+        let subject = match Subject::parse_each(subject) {
+            Some(each) => check_tier(each, known).map(|()| each)?,
+            None => self.subject_under_rule(subject, hides_keys).map_err(|e| e.to_string())?,
         };
-        let usual = [24, 32, 48, self.policy.ipv6_prefix];
+        let Some(KnownRule { limits: replaced, algorithm, own, .. }) = known.get(rule) else {
+            return Err(unknown_rule(rule, known.keys().map(String::as_str)));
+        };
+        let usual = [24, 32, 48, self.app_policy().ipv6_prefix];
         let is_counted =
             subject.addresses().is_none_or(|range| usual.contains(&range.prefix_len()))
                 && subject.kind() != SubjectKind::Account;
@@ -183,7 +253,35 @@ impl Operator {
             ),
             list => format!("override subjects={} seconds={seconds}", list.len()),
         };
-        let draft = Draft { removed: Vec::new(), action: Action::Override, message };
+        let subjects: Vec<_> = added.iter().map(|&(subject, _)| subject).collect();
+        let mut audit = AuditRecord::of("limit", named_or_counted(&subjects), span(duration));
+        if let [(_, Effect::Limit { rule, limit })] = &added[..] {
+            audit.detail = format!("{limit} {}", audit.detail);
+            audit.rule = Some(rule.clone());
+        }
+        let draft = Draft { removed: Vec::new(), action: Action::Override, message, audit };
         self.add_entries(added, length, draft)
     }
+}
+
+pub(super) fn unknown_rule<'a>(rule: &str, names: impl Iterator<Item = &'a str>) -> String {
+    match names.collect::<Vec<_>>()[..] {
+        [] => format!(
+            "no rule {} is known: name the policy, or wait until the app has started",
+            quoted(rule)
+        ),
+        ref names => unknown("rule", rule, names),
+    }
+}
+
+/// Fails for a tier that is most likely a typo. If no rule names a tier of the app's own, any name may
+/// be right.
+fn check_tier(subject: Subject, known: &Known) -> Result<(), String> {
+    let Some(name) = subject.as_str().strip_prefix("tier:") else { return Ok(()) };
+    let named = known.values().flat_map(|rule| &rule.tiers).map(String::as_str);
+    let tiers: BTreeSet<_> = named.chain([ANONYMOUS, "default"]).collect();
+    if tiers.len() == 2 || tiers.iter().any(|tier| Subject::tier(tier) == subject) {
+        return Ok(());
+    }
+    Err(unknown("tier", name, &Vec::from_iter(tiers)))
 }

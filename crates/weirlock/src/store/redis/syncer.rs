@@ -20,6 +20,7 @@ use crate::host::outbox::{MAX_WAITING, Message, SharedText};
 use crate::host::rules::Publisher;
 use crate::host::stats_writer::StatsWriter;
 use crate::random::random;
+use crate::runtime::under_way::Call;
 
 /// Twice a second, so that a change reaches every host within one second.
 const POLL: Duration = Duration::from_millis(500);
@@ -37,8 +38,9 @@ pub(super) struct Syncer {
     agreed_at: Option<Instant>,
     is_busy: bool,
     has_failed: bool,
+    has_lists_to_publish: bool,
     unpublished: HashMap<String, Millis>,
-    unshared: VecDeque<SharedText>,
+    unshared: VecDeque<(SharedText, Call)>,
     publisher: Publisher,
     survey: Survey,
     stats_writer: StatsWriter,
@@ -60,6 +62,7 @@ impl Syncer {
             agreed_at: None,
             is_busy: true,
             has_failed: false,
+            has_lists_to_publish: false,
             unpublished: HashMap::new(),
             unshared: VecDeque::new(),
             publisher: Publisher::default(),
@@ -73,8 +76,10 @@ impl Syncer {
         if self.time_to_poll().is_zero() || self.activity.is_waking() {
             self.poll(host);
         }
-        self.unpublished.extend(self.publisher.due(host, self.is_busy));
-        if let Err(fault) = self.publish() {
+        let due = self.publisher.due(host, self.is_busy);
+        self.has_lists_to_publish |= !due.is_empty();
+        self.unpublished.extend(due);
+        if let Err(fault) = self.publish(host) {
             self.warn(host, "`weirlock why` can't work", &fault);
         }
         if let Err(fault) = self.stats_writer.write(host, &mut self.control, !self.is_busy) {
@@ -85,10 +90,14 @@ impl Syncer {
                 Message::Line(line) if self.unpublished.len() < MAX_WAITING => {
                     self.unpublished.extend([line]);
                 }
-                Message::Text(text) if self.unshared.len() < MAX_WAITING => {
-                    self.unshared.push_back(text);
+                Message::Text(text, call) if self.unshared.len() < MAX_WAITING => {
+                    self.unshared.push_back((text, call));
                 }
-                Message::Line(_) | Message::Text(_) | Message::Wake => {}
+                Message::Leave(_call) => {
+                    // If this fails, the dashboard lists the worker for a little longer.
+                    let _ = self.stats_writer.write_now(host, &mut self.control, false);
+                }
+                Message::Line(_) | Message::Text(..) | Message::Wake => {}
             }
         }
         Duration::ZERO
@@ -109,6 +118,9 @@ impl Syncer {
         host.mark_entries_polled(IDLE_POLL);
         let result = host.entries.update(&mut self.control).and(self.agree_on_secret(host));
         self.activity.catch_up();
+        if host.entries.take_loss() {
+            host.record_loss();
+        }
         if result.is_ok() {
             // A failure is tried again at the next poll.
             let _ = self.survey.make_if_due(&mut self.control, host, self.is_busy);
@@ -129,20 +141,26 @@ impl Syncer {
         }
     }
 
-    fn publish(&mut self) -> Result<(), Fault> {
+    fn publish(&mut self, host: &Host) -> Result<(), Fault> {
+        // Stop after a while, so that a long queue doesn't delay the next poll.
+        let started = Instant::now();
+        while started.elapsed() < POLL / 2
+            && let Some((text, _)) = self.unshared.front()
+        {
+            self.control.set_text(text)?;
+            self.unshared.pop_front();
+        }
+        if self.has_lists_to_publish
+            && let Some(policy) = host.rules.policy()
+        {
+            self.control.keep_lists(&policy)?;
+            self.has_lists_to_publish = false;
+        }
         if !self.unpublished.is_empty() {
             self.control.publish(CATALOG, &self.unpublished)?;
             self.unpublished.clear();
             // Lets lines gather, should there be a new one for every request.
             std::thread::sleep(Duration::from_millis(20));
-        }
-        // Stop after a while, so that a long queue doesn't delay the next poll.
-        let started = Instant::now();
-        while started.elapsed() < POLL / 2
-            && let Some(text) = self.unshared.front()
-        {
-            self.control.set_text(text)?;
-            self.unshared.pop_front();
         }
         Ok(())
     }
@@ -154,7 +172,7 @@ impl Syncer {
         if is_due && host.wants_secret.load(Relaxed) {
             let new = || format!("{:032x}{:032x}", random(), random()).into();
             let proposal = host.shared_secret.load_full().unwrap_or_else(new);
-            host.shared_secret.store(Some(self.control.agree_on_secret(&proposal)?.into()));
+            host.shared_secret.store(Some(self.control.agree_on("secret", &proposal)?.into()));
             self.agreed_at = Some(Instant::now());
         }
         Ok(())
