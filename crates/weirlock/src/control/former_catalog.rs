@@ -49,7 +49,13 @@ impl FormerCatalog {
                 let options =
                     options.get(&(counter.former_id, *expires)).copied().unwrap_or_default();
                 let name = Arc::clone(&counter.rule);
-                rules.push(PublishedRule { name, kind: *kind, tiers: Tiers::default(), options });
+                rules.push(PublishedRule {
+                    pricing: Default::default(),
+                    name,
+                    kind: *kind,
+                    tiers: Tiers::default(),
+                    options,
+                });
                 rules.len() - 1
             });
             // Only the latest amount of a tier's limit is in force.
@@ -89,8 +95,16 @@ fn parse_counter(line: &str) -> Option<(Arc<Counter>, RuleKind)> {
     // A sliding window has another id now.
     let current = built_in.or_else(|| same(Counter::list(&rule.into(), tier, &[limit])));
     let id = current.map_or(former_id, |counter| counter.id);
-    let counter =
-        Counter { id, former_id, limit, tier: tier.into(), rule: rule.into(), rule_id: 0 };
+    let counter = Counter {
+        id,
+        former_id,
+        limit,
+        tier: tier.into(),
+        rule: rule.into(),
+        rule_id: 0,
+        shown: None,
+        parts_of: None,
+    };
     Some((Arc::new(counter), kind))
 }
 
@@ -115,5 +129,7 @@ fn parse_settings(line: &str) -> Option<Settings> {
         tighten_at: tighten_at.parse().ok()?,
         challenge_at: challenge_at.parse().ok()?,
         has_lists: has_lists.parse().ok()?,
+        lists_id: 0,
+        ipv6_prefix: None,
     })
 }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use weirlock_core::abuse::risk::Scoring;
 use weirlock_core::time::{DAY, Millis};
-use weirlock_core::{Algorithm, Counter, Limit, Limits, Mode, Policy, Rule, Tiers};
+use weirlock_core::{
+    Algorithm, Counter, Customers, Limit, Limits, Mode, Policy, Pricing, Rule, Tiers,
+};
 
 /// One kind of count of one rule.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -16,6 +18,7 @@ pub(crate) struct PublishedRule {
     pub(crate) kind: RuleKind,
     pub(crate) tiers: Tiers,
     pub(crate) options: Options,
+    pub(crate) pricing: Pricing,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -46,6 +49,10 @@ pub(crate) struct Options {
     pub(crate) max_wait: Millis,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) hides_keys: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) counts_parts_apart: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) is_meter: bool,
     /// For an override that names none.
     #[serde(skip_serializing_if = "is_default", with = "algorithm_name")]
     pub(crate) algorithm: Option<Algorithm>,
@@ -62,6 +69,11 @@ pub(crate) struct Settings {
     pub(crate) challenge_at: u8,
     /// Whether `allow` or `deny` holds anything.
     pub(crate) has_lists: bool,
+    /// The id under which the store has the lists, or 0.
+    #[serde(default)]
+    pub(crate) lists_id: u64,
+    #[serde(default)]
+    pub(crate) ipv6_prefix: Option<u8>,
 }
 
 impl Settings {
@@ -73,6 +85,8 @@ impl Settings {
             tighten_at: bots.map_or(Scoring::NEVER, |bots| bots.tighten_at),
             challenge_at: bots.map_or(Scoring::NEVER, |bots| bots.challenge_at),
             has_lists: policy.has_lists(),
+            lists_id: policy.lists_id(),
+            ipv6_prefix: Some(policy.ipv6_prefix),
         }
     }
 }
@@ -85,14 +99,17 @@ impl PublishedRule {
             challenges: rule.challenges_excess(),
             max_wait: rule.max_wait(),
             hides_keys: rule.hides_keys(),
+            counts_parts_apart: rule.counts_parts_apart(),
+            is_meter: rule.meter().is_some(),
             algorithm: rule.algorithm(),
         };
-        let refusing = Options { challenges: false, ..options };
+        let refusing = Options { challenges: false, counts_parts_apart: false, ..options };
         let part = |kind, tiers: &Tiers, options| Self {
             name: rule.name().into(),
             kind,
             tiers: tiers.clone(),
             options,
+            pricing: if kind == RuleKind::Limit { rule.pricing() } else { Pricing::default() },
         };
         let mut parts = vec![
             part(RuleKind::Concurrent, rule.slot_tiers(), Options { max_wait: 0, ..refusing }),
@@ -115,6 +132,7 @@ impl PublishedRule {
             kind,
             tiers: Tiers(vec![(first.tier.clone(), counters.to_vec())]),
             options: Options { shadow: mode == Mode::Shadow, ..Options::default() },
+            pricing: Pricing::default(),
         })
     }
 
@@ -155,28 +173,42 @@ struct StoredRule {
     tiers: Vec<(String, Vec<StoredCounter>)>,
     #[serde(flatten)]
     options: Options,
+    /// `group.KIND`, or `other` if it counts by neither that nor the caller.
+    #[serde(default, skip_serializing_if = "is_default")]
+    by: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    overage: Vec<(String, u64)>,
 }
 
 /// A counter's limit as text, its id, and its former id.
 #[derive(Serialize, Deserialize)]
-pub(super) struct StoredCounter(String, u64, u64);
+pub(crate) struct StoredCounter(String, u64, u64);
 
 impl StoredCounter {
-    pub(super) fn of(counter: &Counter) -> Self {
+    pub(crate) fn of(counter: &Counter) -> Self {
         Self(counter.limit.to_string(), counter.id, counter.former_id)
     }
 
     /// `None` if this release can't read the limit.
-    pub(super) fn read(&self, rule: &Arc<str>, tier: &str) -> Option<Arc<Counter>> {
+    pub(crate) fn read(&self, rule: &Arc<str>, tier: &str) -> Option<Arc<Counter>> {
         let &Self(ref text, id, former_id) = self;
         let limit = parse_limit(text, None)?;
         let rule = Arc::clone(rule);
-        Some(Arc::new(Counter { id, former_id, limit, rule, rule_id: 0, tier: tier.into() }))
+        Some(Arc::new(Counter {
+            id,
+            former_id,
+            limit,
+            rule,
+            rule_id: 0,
+            tier: tier.into(),
+            shown: None,
+            parts_of: None,
+        }))
     }
 }
 
 impl From<PublishedRule> for StoredRule {
-    fn from(PublishedRule { name, kind, tiers, options }: PublishedRule) -> Self {
+    fn from(PublishedRule { name, kind, tiers, options, pricing }: PublishedRule) -> Self {
         let stored = |(tier, counters): (Box<str>, Vec<Arc<Counter>>)| {
             (tier.into(), counters.iter().map(|counter| StoredCounter::of(counter)).collect())
         };
@@ -185,12 +217,18 @@ impl From<PublishedRule> for StoredRule {
             kind,
             tiers: tiers.0.into_iter().map(stored).collect(),
             options,
+            by: match pricing.customers {
+                Customers::Callers => String::new(),
+                Customers::Groups(kind) => format!("group.{kind}"),
+                Customers::Nobody => "other".into(),
+            },
+            overage: pricing.overage,
         }
     }
 }
 
 impl From<StoredRule> for PublishedRule {
-    fn from(StoredRule { name, kind, tiers, options }: StoredRule) -> Self {
+    fn from(StoredRule { name, kind, tiers, options, by, overage }: StoredRule) -> Self {
         let counted_as: Arc<str> = match kind {
             RuleKind::Messages => format!("{name} messages").into(),
             _ => name.as_str().into(),
@@ -200,11 +238,17 @@ impl From<StoredRule> for PublishedRule {
             let counters = counters.iter().filter_map(|c| c.read(&counted_as, label)).collect();
             (tier.into(), counters)
         };
+        let customers = match by.strip_prefix("group.") {
+            Some(kind) => Customers::Groups(kind.into()),
+            None if by.is_empty() => Customers::Callers,
+            None => Customers::Nobody,
+        };
         Self {
             name: name.into(),
             kind,
             tiers: Tiers(tiers.into_iter().map(read).collect()),
             options,
+            pricing: Pricing { customers, overage },
         }
     }
 }

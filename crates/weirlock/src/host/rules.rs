@@ -13,8 +13,8 @@ use weirlock_core::text::quoted;
 use weirlock_core::time::{DAY, Millis};
 use weirlock_core::{Caller, Mode, Policy, Rule};
 
-use super::Host;
 use super::outbox::Message;
+use super::{Host, lists};
 use crate::control::catalog::{Line, Publication};
 use crate::control::rules::{PublishedRule, RuleKind, Settings};
 use crate::telemetry::health::Concern;
@@ -41,6 +41,17 @@ impl OwnRules {
     /// The latest rule of each name in the app's code.
     pub(crate) fn in_code(&self) -> Vec<Arc<Rule>> {
         self.in_code.load().values().map(|namesakes| Arc::clone(&namesakes[0])).collect()
+    }
+
+    pub(crate) fn policy(&self) -> Option<Arc<Policy>> {
+        self.policy.load_full()
+    }
+
+    /// The name of the rule that has the counter with this `id`.
+    pub(crate) fn name_of_counter(&self, id: u64) -> Option<Arc<str>> {
+        let rules = self.all();
+        let mut counters = rules.iter().flat_map(|rule| rule.limit_tiers().counters());
+        counters.find(|counter| counter.id == id).map(|counter| Arc::clone(&counter.rule))
     }
 
     pub(crate) fn version(&self) -> u64 {
@@ -99,14 +110,20 @@ impl Host {
     /// Takes note of the policy that is now in force.
     pub(crate) fn learn_policy(&self, policy: &Arc<Policy>) {
         self.rules.policy.store(Some(Arc::clone(policy)));
+        if !self.has_remote_store()
+            && let Some(table) = self.table.path()
+        {
+            // Without the file, a command says that it can't see the lists.
+            let _ = lists::save(table, policy);
+        }
         self.publish_all();
         self.health.forget_proxies();
-        policy.rules.iter().for_each(|rule| self.warn_if_quota_is_short_lived(rule));
+        policy.rules.iter().for_each(|rule| self.prepare_for(rule));
     }
 
     /// Takes note of a rule in the app's code.
     pub(crate) fn learn_rule(&self, rule: &Rule) {
-        self.warn_if_quota_is_short_lived(rule);
+        self.prepare_for(rule);
         // A route's rule has no name until its route is known.
         if rule.name().is_empty() {
             return;
@@ -185,7 +202,8 @@ impl Host {
         }
     }
 
-    fn warn_if_quota_is_short_lived(&self, rule: &Rule) {
+    fn prepare_for(&self, rule: &Rule) {
+        self.challenges_excess.fetch_or(rule.challenges_excess(), AcqRel);
         if rule.limits().any(|limit| limit.period.millis >= DAY)
             && let Some(warning) = self.health.warning(Concern::Durability)
         {
