@@ -6,9 +6,10 @@ use serde::Serialize;
 use weirlock_core::abuse::entry::{Effect, Entry, Key};
 
 use super::bans::check_is_a_client;
-use super::changes::{Draft, length_of, seconds, time_left};
+use super::changes::{Draft, length_of, seconds, span, time_left};
 use super::{Cause, Operator};
 use crate::Error;
+use crate::control::audit::AuditRecord;
 use crate::control::change::Action;
 
 /// An exemption from limits and bans that an operator has given.
@@ -36,7 +37,8 @@ impl Operator {
         let length = length_of(Some(duration))?;
         check_is_a_client(subject, &Effect::Allow)?;
         let message = format!("allow subject={subject} seconds={}", seconds(length));
-        let draft = Draft { removed: Vec::new(), action: Action::Allow, message };
+        let audit = AuditRecord::of("allow", subject, span(Some(duration)));
+        let draft = Draft { removed: Vec::new(), action: Action::Allow, message, audit };
         self.add_entries(vec![(subject, Effect::Allow)], length, draft)
     }
 
@@ -48,6 +50,7 @@ impl Operator {
             removed: vec![Key::Allow(subject)],
             action: Action::Allow,
             message: format!("allow subject={subject} seconds=0"),
+            audit: AuditRecord::of("disallow", subject, ""),
         })
     }
 

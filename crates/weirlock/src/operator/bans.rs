@@ -12,9 +12,10 @@ use weirlock_core::text::{one_line, quoted};
 use weirlock_core::time::{Millis, describe};
 use weirlock_core::{Subject, SubjectKind};
 
-use super::changes::{Draft, covering, length_of, live_entries, seconds, time_left};
+use super::changes::{Draft, covering, length_of, live_entries, seconds, span, time_left};
 use super::{Control, Operator};
 use crate::Error;
+use crate::control::audit::AuditRecord;
 use crate::control::catalog::Catalog;
 use crate::control::change::Action;
 use crate::control::rules::Settings;
@@ -147,7 +148,13 @@ impl Operator {
         reason: &str,
     ) -> Result<(), Error> {
         let length = length_of(duration)?;
-        let reason = one_line(reason.trim());
+        let mut reason = one_line(reason.trim());
+        if reason.is_empty()
+            && let [subject] = subjects
+            && let Some(earlier) = self.own_manual_ban(*subject)?
+        {
+            reason = earlier.reason;
+        }
         if reason.chars().count() > MAX_REASON {
             return Err(Error::Argument(format!("a reason has {MAX_REASON} characters at most")));
         }
@@ -160,11 +167,24 @@ impl Operator {
             seconds(length),
             quoted(&reason)
         );
+        let mut detail = span(duration);
+        if !reason.is_empty() {
+            detail += &format!(" ({reason})");
+        }
+        let audit = AuditRecord::of("ban", named_or_counted(subjects), detail);
         let effect = Effect::Ban { reason };
         subjects.iter().try_for_each(|&subject| check_is_a_client(subject, &effect))?;
         let added = subjects.iter().map(|&subject| (subject, effect.clone())).collect();
         let removed = subjects.iter().copied().map(Key::Allow).collect();
-        self.add_entries(added, length, Draft { removed, action: Action::Ban, message })
+        self.add_entries(added, length, Draft { removed, action: Action::Ban, message, audit })
+    }
+
+    pub(super) fn own_manual_ban(&self, subject: Subject) -> Result<Option<Ban>, Error> {
+        self.with_control(|control| {
+            let now = control.now()?;
+            let own = live_entries(control, &[Key::Ban(subject)], now)?;
+            Ok(own.first().and_then(|entry| Ban::manual(entry, now)))
+        })
     }
 
     /// Those of `subjects` on which a ban has no effect for now, each with the reason.
@@ -180,7 +200,7 @@ impl Operator {
                 subject.and_wider().filter_map(|range| allowances.get(&range)).max()
             };
             let why = |subject| {
-                if self.policy.list_of(subject) == Some("allow") {
+                if self.app_policy().list_of(subject) == Some("allow") {
                     Some("passes while it is on the policy's allow list".into())
                 } else if !allowances.is_empty()
                     && let Some(until) = allowed_until(subject)
@@ -199,8 +219,8 @@ impl Operator {
     /// catalog are more reliable than a policy file.
     pub(super) fn settings(&self, listed: Option<Settings>) -> Settings {
         match listed {
-            Some(listed) if self.app.is_none() && !self.policy.is_off => listed,
-            _ => Settings::of(&self.policy),
+            Some(listed) if self.app.is_none() && !self.app_policy().is_off => listed,
+            _ => Settings::of(self.app_policy()),
         }
     }
 
@@ -216,10 +236,10 @@ impl Operator {
         duration: Option<Duration>,
         reason: &str,
     ) -> Result<usize, Error> {
-        let mut subjects = parse_block_list(list, self.policy.ipv6_prefix)?;
+        let mut subjects = parse_block_list(list, self.app_policy().ipv6_prefix)?;
         subjects.sort_unstable();
         subjects.dedup();
-        self.policy.leave_out_our_own(&mut subjects).into_iter().for_each(|w| self.warn(w));
+        self.app_policy().leave_out_our_own(&mut subjects).into_iter().for_each(|w| self.warn(w));
         if subjects.is_empty() {
             return Err(Error::Argument("the list names nobody".into()));
         }
@@ -243,13 +263,13 @@ impl Operator {
     /// Lifts `subject`'s ban, manual or automatic, and forgets its strikes, risk and earlier bans.
     pub fn unban(&self, subject: &str) -> Result<Unbanned, Error> {
         let subject = self.subject(subject)?;
-        let unbanned = self.with_control(|control| self.lift_ban(control, subject))?;
+        let unbanned = self.with_control(|control| self.lift_ban(control, subject, "unban"))?;
         self.refresh_app();
         Ok(unbanned)
     }
 
     pub(super) fn unban_list(&self, list: &[u8]) -> Result<(usize, usize), Error> {
-        let listed = BTreeSet::from_iter(parse_block_list(list, self.policy.ipv6_prefix)?);
+        let listed = BTreeSet::from_iter(parse_block_list(list, self.app_policy().ipv6_prefix)?);
         if listed.is_empty() {
             return Err(Error::Argument("the list names nobody".into()));
         }
@@ -267,7 +287,13 @@ impl Operator {
             if !lifted.is_empty() {
                 let removed = manual.iter().map(Entry::key).collect();
                 let message = format!("unban subjects={}", lifted.len());
-                self.commit(control, Draft { removed, action: Action::Unban, message }, now)?;
+                let whom = named_or_counted(&Vec::from_iter(lifted.iter().copied()));
+                let audit = AuditRecord::of("unban", whom, "");
+                self.commit(
+                    control,
+                    Draft { removed, action: Action::Unban, message, audit },
+                    now,
+                )?;
             }
             Ok(lifted.len())
         })?;
@@ -296,17 +322,31 @@ impl Operator {
         &self,
         control: &mut dyn Control,
         subject: Subject,
+        recorded_as: &str,
     ) -> Result<Unbanned, Fault> {
         let now = control.now()?;
         let bans = covering(control, Key::Ban, subject, now)?;
         let (own, on_ranges): (Vec<_>, Vec<_>) = bans.iter().partition(|b| b.subject == subject);
-        let lifted = !own.is_empty() || now < control.strikes(subject)?.ban.until;
+        let had_automatic_ban = now < control.strikes(subject)?.ban.until;
+        let lifted = !own.is_empty() || had_automatic_ban;
+        let mut audit =
+            AuditRecord::of(recorded_as, subject, if lifted { "" } else { "it had no ban" });
+        audit.replaced = had_automatic_ban.then(|| "an automatic ban".into());
         control.forgive(subject)?;
         let message = format!("unban subject={subject}");
-        let draft = Draft { removed: vec![Key::Ban(subject)], action: Action::Unban, message };
+        let draft =
+            Draft { removed: vec![Key::Ban(subject)], action: Action::Unban, message, audit };
         self.commit(control, draft, now)?;
         let still_covered_by = on_ranges.first().and_then(|entry| Ban::manual(entry, now));
         Ok(Unbanned { lifted, still_covered_by })
+    }
+}
+
+/// The subject of a change in the audit trail.
+pub(super) fn named_or_counted(subjects: &[Subject]) -> String {
+    match subjects {
+        [subject] => subject.to_string(),
+        list => format!("{} subjects", list.len()),
     }
 }
 
