@@ -25,7 +25,7 @@ def site(store, tmp_path, weirlock):
         ("ban 198.51.100.7", 0, "allow list. For now the ban has no effect"),
         ("allow 203.0.113.7 --for 1h", 2, "is on the policy's deny list"),
         ("reset 192.0.2.0/28", 2, "is a range"),
-        ("ban 10.9.9.9/0", 2, "from 0.0.0.0 to 255.255.255.255. To ban them all, add --yes"),
+        ("ban 10.9.9.9/0", 2, "from 0.0.0.0 to 255.255.255.255, and they would all be banned"),
         ("ban 2001::/12", 2, "add --yes"),
     ],
 )

@@ -6,7 +6,7 @@ from weirlock import Caller, Shield
 
 
 def host(redis, monkeypatch, folder):
-    monkeypatch.setattr("weirlock._core.door.Door.isolated", False)
+    monkeypatch.setattr("weirlock._core.test_runners.Tests.are_announced", False)
     folder.mkdir(mode=0o700)
     monkeypatch.setenv("WEIRLOCK_TABLE_DIR", str(folder))
     return Shield(store=redis.url, store_timeout="10s")

@@ -179,7 +179,7 @@ def surge(store):
     site = App(store, bots={"login": "GET /login", "login_surge": "5/hour"})
     site.app.get("/login", status_code=401)(lambda: None)
     for number in range(10):
-        site.get("/login", peer=f"198.51.100.{number}")
+        site.get("/login?password=x", peer=f"198.51.100.{number}")
     wait_until(lambda: site.operator.why(ADDRESS).blocked_by)
     return site, ADDRESS, site.asker("/login")
 
@@ -306,7 +306,7 @@ def test_what_would_not_stop_a_customer_is_no_block(settings, store, weirlock):
         return json.loads(weirlock("why", ADDRESS, "--json", on=store).stdout)
 
     why = wait_until(lambda: subject != ADDRESS or seen_from_outside()["limits"])
-    assert site.operator.why(subject).summary == "The next request would pass."
+    assert site.operator.why(subject).blocked_by == []
     assert json.loads(weirlock("why", subject, "--json", on=store).stdout)["blocked_by"] == []
     if "'mode': 'shadow'" in str(settings) and "bots" not in settings:
         assert [usage["shadow"] for usage in why] == [True]
@@ -352,11 +352,6 @@ def test_a_reference_finds_the_bar_on_its_address(store):
     site, _, ask = barred(store)
     (lifted,) = site.operator.unblock(f"user:acme ip:{ADDRESS}").lifted
     assert (lifted.cause, ask()) == ("bad_credentials", 200)
-
-
-def test_the_command_says_when_it_cannot_see_the_apps_lists(store, weirlock):
-    App(store, allow=ADDRESS).get()
-    wait_until(lambda: "without --policy" in weirlock("why", ADDRESS, on=store).stderr)
 
 
 def test_an_idle_worker_knows_of_an_allowance_at_its_first_request(redis, weirlock):

@@ -51,6 +51,8 @@ pub enum SubjectKind {
     RuleKey,
     /// `global`, everyone together.
     Global,
+    /// `tier:` or `everyone`, each client by itself. Only an override is for such a subject.
+    Each,
 }
 
 impl SubjectKind {
@@ -72,6 +74,30 @@ impl Subject {
     /// Everyone together.
     pub fn global() -> Self {
         Self::format(format_args!("global"))
+    }
+
+    /// Each client by itself.
+    pub fn everyone() -> Self {
+        Self::format(format_args!("everyone"))
+    }
+
+    /// Each client of the tier with this `name`.
+    pub fn tier(name: &str) -> Self {
+        match name.bytes().any(|byte| byte.is_ascii_uppercase()) {
+            true => Self::named("tier", &name.to_ascii_lowercase()),
+            false => Self::named("tier", name),
+        }
+    }
+
+    /// Reads `everyone` or `tier:NAME`, which [`Self::parse`] doesn't.
+    pub fn parse_each(text: &str) -> Option<Self> {
+        let (kind, name) = text.split_once(':').unwrap_or((text, ""));
+        match (kind.trim().to_ascii_lowercase().as_str(), name.trim()) {
+            ("everyone", "") => Some(Self::everyone()),
+            ("tier", name) if ends_in_digest(name, '#') => Self::stored(&format!("tier:{name}")),
+            ("tier", name) if !name.is_empty() => Some(Self::tier(name)),
+            _ => None,
+        }
     }
 
     /// An IPv4 address, or an IPv6 network of `ipv6_prefix` bits. No address gives `ip:unknown`.
@@ -199,6 +225,7 @@ impl Subject {
             [b'b', b'y', ..] => SubjectKind::RuleKey,
             [b'g', b'r', ..] => SubjectKind::Group,
             [b'g', b'l', ..] => SubjectKind::Global,
+            [b't' | b'e', ..] => SubjectKind::Each,
             _ => SubjectKind::Id,
         }
     }
@@ -234,11 +261,12 @@ impl Subject {
     }
 
     /// The subject for any `text` that the app's code gives. Unlike [`Self::parse`], it never
-    /// fails: unknown text becomes `id:<text>`. Texts that name different things get different
-    /// subjects.
+    /// fails: unknown text becomes `id:<text>`, so `x` and `id:x` are one subject.
     pub fn of(text: &str, ipv6_prefix: u8) -> Self {
         if let Some(id) = text.strip_prefix("user:") {
             return Self::user(id);
+        } else if let Some(id) = text.strip_prefix("id:") {
+            return Self::named("id", id);
         }
         match text.strip_prefix("key:") {
             Some(digits) if is_digest(digits) => Self::format(format_args!("{text}")),
@@ -253,6 +281,11 @@ impl Subject {
                 address.unwrap_or_else(|| Self::named("id", text))
             }
         }
+    }
+
+    /// The subject whose [`Self::as_str`] is exactly this `text`, which Weirlock itself has stored.
+    pub fn stored(text: &str) -> Option<Self> {
+        ArrayString::from(text).ok().map(Self)
     }
 
     /// Reads a subject as a person types it, or as Weirlock printed it.

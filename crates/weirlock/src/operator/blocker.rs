@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::Serialize;
 use weirlock_core::text::quoted;
 use weirlock_core::time::{DAY, describe};
-use weirlock_core::{Counter, Subject, SubjectKind};
+use weirlock_core::{Counter, Source, Subject, SubjectKind, Usage};
 
 use super::bans::{Ban, BanKind};
 pub use super::cause::Cause;
@@ -45,6 +45,8 @@ pub struct Blocker {
 
 /// A limit that a request would not fit.
 pub(super) struct Shortfall<'a> {
+    pub(super) usage: Usage,
+    pub(super) run_out: Option<Source>,
     pub(super) owner: Subject,
     pub(super) counter: &'a Arc<Counter>,
     pub(super) kind: RuleKind,
@@ -172,6 +174,10 @@ impl Wording {
         let owner = shell_word(owner.as_str());
         let raising = format!("`weirlock limit {owner} {} LIMIT`", shell_word(&counter.rule));
         let fix = match cause {
+            _ if matches!(shortfall.run_out, Some(Source::Credits | Source::Overage)) => format!(
+                "Add credits with `weirlock grant {owner} {} AMOUNT --id ID`, or raise the limit with {raising}.",
+                shell_word(&counter.rule)
+            ),
             _ if cost > counter.limit.capacity => {
                 format!("That cost can never fit. Raise the limit with {raising}.")
             }
@@ -221,9 +227,25 @@ impl Shortfall<'_> {
             (1, _) => format!("has used up {limit}"),
             (cost, _) => format!("has no room for a cost of {cost} in {limit}"),
         };
+        let used = match self.run_out {
+            Some(Source::Credits) => format!("{used} and its credits"),
+            Some(Source::Overage) => format!("{used} and its overage"),
+            Some(Source::Amount) | None => used,
+        };
+        let used = match self.counter.parts_of {
+            Some(_) => format!("{used} for images, styles, scripts and fonts"),
+            None => used,
+        };
+        let held = self.usage.held;
         match self.cause() {
+            _ if self.usage.paused_until > 0 => {
+                format!("{whose} is paused by the app under the rule {rule}")
+            }
+            _ if held > 0 => {
+                format!("{whose} {used} under the rule {rule}, with {held} in open reservations")
+            }
             Cause::BadCredentials => {
-                format!("{whose} is barred for sending wrong credentials (over {limit})")
+                format!("{whose} is blocked for sending wrong credentials (over {limit})")
             }
             Cause::LoginGuard => format!("{whose} has failed too many logins for {rule} ({limit})"),
             Cause::Concurrency => {

@@ -6,7 +6,6 @@ use weirlock_core::Subject;
 use weirlock_core::policy::Storage;
 
 use super::Operator;
-use super::bans::describe_if_wide;
 use crate::Error;
 
 /// An [`Operator`], with the further calls that the command and the dashboard make.
@@ -58,19 +57,10 @@ impl Console {
         Ok(is_unused.then(|| format!("no app named {name:?} has lately used {}", storage.url)))
     }
 
-    /// A warning, if a ban on `subject` would shut out a large part of the internet.
-    pub fn wide_ban_warning(&self, subject: &str) -> Result<Option<String>, Error> {
-        self.subject(subject).map(describe_if_wide)
-    }
-
-    /// Whether the app has an `allow` or `deny` list that this console can't see, because it was not
-    /// given the app's policy.
-    pub fn lacks_lists(&self) -> Result<bool, Error> {
-        if self.knows_policy {
-            return Ok(false);
-        }
-        let catalog = self.with_control(|control| self.catalog(control))?;
-        Ok(catalog.settings.is_some_and(|settings| settings.has_lists))
+    /// Whether the app has an `allow` or `deny` list that this console can't see. Workers of version 1
+    /// don't publish their lists.
+    pub fn lacks_lists(&self) -> bool {
+        self.published().is_some_and(|published| published.lacks_lists)
     }
 
     /// Unbans each subject in a block list that has a ban of its own. Returns how many were

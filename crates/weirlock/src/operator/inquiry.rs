@@ -9,17 +9,19 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use weirlock_core::abuse::entry::Key;
+use weirlock_core::abuse::entry::{Effect, Key};
 use weirlock_core::abuse::risk::{Risk, Scoring};
-use weirlock_core::internal::DecisionInternals;
+use weirlock_core::internal::{CallerInternals, DecisionInternals};
 use weirlock_core::time::Millis;
-use weirlock_core::{Charge, Counter, Decision, Outcome, Plan, Subject, SubjectKind, Terms};
+use weirlock_core::{
+    ANONYMOUS, Caller, Charge, Counter, Decision, Mode, Outcome, Plan, Subject, SubjectKind, Terms,
+};
 
 use super::Operator;
 use super::bans::{Ban, BanKind};
 use super::blocker::{Blocker, Cause, Wording};
-use super::changes::{covering, live_entries, time_left};
-use super::counts::{self, Count, counters_for, override_among};
+use super::changes::{covering, live_entries, modes_among, time_left};
+use super::counts::{self, Count, Overrides, bill_for, counters_for, override_among};
 use crate::control::Control;
 use crate::control::catalog::Catalog;
 use crate::control::record::SubjectRecord;
@@ -68,7 +70,14 @@ impl<'a> Inquiry<'a> {
         control: &'a mut dyn Control,
         asked: Reference,
     ) -> Result<Self, Fault> {
-        let catalog = operator.catalog(control)?;
+        let now = control.now()?;
+        let mut catalog = operator.catalog(control)?;
+        for entry in modes_among(control, &catalog, now)? {
+            let Effect::Mode { rule: name, mode } = entry.effect else { continue };
+            for rule in catalog.rules.iter_mut().filter(|rule| *rule.name == name) {
+                rule.options.shadow = mode == Mode::Shadow;
+            }
+        }
         // A pass can't be allowed, but its address can.
         let client = match (asked.subject.kind(), asked.address) {
             (SubjectKind::Pass, Some(address)) => address,
@@ -76,7 +85,7 @@ impl<'a> Inquiry<'a> {
         };
         Ok(Self {
             operator,
-            now: control.now()?,
+            now,
             control,
             settings: operator.settings(catalog.settings),
             catalog,
@@ -90,16 +99,28 @@ impl<'a> Inquiry<'a> {
     /// What would stop the subject that was asked about, in the order in which a request meets it.
     pub(super) fn blocks(&mut self) -> Result<Vec<Blocker>, Fault> {
         let Reference { subject, address } = self.asked;
-        let mut is_exempt = self.operator.policy.is_off;
+        let last_address =
+            if address.is_none() { self.record(subject)?.last_address } else { None };
+        let mut is_exempt = self.operator.app_policy().is_off;
         for subject in [subject].into_iter().chain(address) {
             self.check_deny_list(subject)?;
             is_exempt |= self.is_exempt(subject)?;
         }
+        // The caller may come from elsewhere next, so its last address can stop it but not exempt it.
+        if let Some(address) = last_address {
+            self.check_deny_list(address)?;
+        }
         if !is_exempt {
             self.check_client(subject)?;
+            self.check_groups(subject)?;
             self.check_shared(subject)?;
+            if let Some(address) = last_address
+                && !self.is_exempt(address)?
+            {
+                self.check_bans(address, false)?;
+            }
             if let Some(address) = address {
-                self.check_bans(address, true, subject.kind() == SubjectKind::Pass)?;
+                self.check_bans(address, subject.kind() == SubjectKind::Pass)?;
                 let bars =
                     self.counts(address, address, |kind, _| kind == RuleKind::BadCredentials)?;
                 self.check_counts(bars, 1, Risk::default());
@@ -161,38 +182,51 @@ impl<'a> Inquiry<'a> {
     }
 
     fn is_exempt(&mut self, subject: Subject) -> Result<bool, Fault> {
-        Ok(self.operator.policy.list_of(subject) == Some("allow")
+        Ok(self.operator.app_policy().list_of(subject) == Some("allow")
             || self.allowed_for(subject)?.is_some())
     }
 
     fn add(&mut self, block: Blocker) {
-        let identity =
-            |b: &Blocker| (b.cause, b.owner, b.counter.as_ref().map(|c| c.id), b.detail.clone());
+        // A quota that has no room for a request has none for a larger cost either.
+        let identity = |b: &Blocker| {
+            let detail = if b.cause == Cause::Quota { String::new() } else { b.detail.clone() };
+            (b.cause, b.owner, b.counter.as_ref().map(|c| c.id), detail, b.time_left.is_some())
+        };
         if self.blocks.iter().all(|known| identity(known) != identity(&block)) {
             self.blocks.push(block);
         }
     }
 
-    /// Without the policy, only a recent refusal shows that an address is on the list.
+    /// Only a recent refusal shows that a rule denies an address or, without the policy, that the list does.
     fn check_deny_list(&mut self, address: Subject) -> Result<(), Fault> {
-        let is_denied = match self.operator.knows_policy {
-            true => self.operator.policy.list_of(address) == Some("deny"),
-            false => self.record(address)?.refusals.iter().any(|(n, _)| *n == RefusalNote::Denied),
-        };
-        if is_denied && self.settings.enforces {
-            self.add(self.wording.denied(address));
+        let policy = self.operator.app_policy();
+        let is_listed = policy.list_of(address) == Some("deny");
+        let was_denied = (!self.operator.knows_policy || policy.denies_by_rule())
+            && self.record(address)?.refusals.iter().any(|(note, _)| *note == RefusalNote::Denied);
+        if (is_listed || was_denied) && self.settings.enforces {
+            let mut blocker = self.wording.denied(address);
+            if !is_listed {
+                blocker.detail += ", or a rule with `deny` applies to it";
+            }
+            self.add(blocker);
         }
         Ok(())
     }
 
     fn check_client(&mut self, client: Subject) -> Result<(), Fault> {
-        self.check_bans(client, true, true)?;
+        self.check_bans(client, true)?;
         let risk = self.risk(client)?;
         let scoring = Scoring { challenge_at: self.settings.challenge_at, ..Scoring::of(client) };
         let outcome = Outcome { now: self.now, risk, ..Outcome::default() };
+        let elsewhere = Scoring { ignores_logins: true, ..scoring.clone() };
+        let is_for_logins = elsewhere.score_of(&risk) < elsewhere.challenge_at;
         let decision = Decision::new(&Plan::from(scoring), &outcome, 0);
         if !decision.is_allowed() {
-            self.add(self.wording.risk(client, &risk, decision.retry_after));
+            let mut blocker = self.wording.risk(client, &risk, decision.retry_after);
+            if is_for_logins {
+                blocker.detail += ", on login routes only";
+            }
+            self.add(blocker);
         }
         let counts = self.all_counts(client, client)?;
         self.check_counts(counts, 1, risk);
@@ -217,11 +251,11 @@ impl<'a> Inquiry<'a> {
             RefusalNote::Shared(other) if client == self.asked.subject => {
                 match (client.kind(), other.kind()) {
                     (SubjectKind::Address, SubjectKind::Pass) => self.check_client(other)?,
-                    (_, SubjectKind::Pass) => self.check_bans(other, true, false)?,
+                    (_, SubjectKind::Pass) => self.check_bans(other, false)?,
                     (kind, SubjectKind::Address)
                         if self.asked.address.is_none() && !self.is_exempt(other)? =>
                     {
-                        self.check_bans(other, false, kind == SubjectKind::Pass)?;
+                        self.check_bans(other, kind == SubjectKind::Pass)?;
                     }
                     _ => {}
                 }
@@ -230,6 +264,21 @@ impl<'a> Inquiry<'a> {
             RefusalNote::Challenged => self.add(self.wording.challenged(client)),
             RefusalNote::TooManyKeys => self.add(self.wording.too_many_keys(client)),
             _ => {}
+        }
+        Ok(())
+    }
+
+    /// The groups that `client` last had.
+    pub(super) fn groups(&mut self, client: Subject) -> Result<Vec<Subject>, Fault> {
+        let record = self.record(client)?;
+        let groups = record.profile.iter().flat_map(Caller::groups_as_callers);
+        Ok(groups.map(|group| group.as_subject()).filter(|&group| group != client).collect())
+    }
+
+    fn check_groups(&mut self, client: Subject) -> Result<(), Fault> {
+        for group in self.groups(client)? {
+            let counts = self.all_counts(group, client)?;
+            self.check_counts(counts, 1, Risk::default());
         }
         Ok(())
     }
@@ -262,17 +311,11 @@ impl<'a> Inquiry<'a> {
         Ok(())
     }
 
-    /// An address's automatic ban doesn't apply to verified callers there. `lifts_manual` is true
-    /// if `unblock` may undo an operator's ban on this subject.
-    fn check_bans(
-        &mut self,
-        subject: Subject,
-        lifts_manual: bool,
-        automatic_binds: bool,
-    ) -> Result<(), Fault> {
+    /// An address's automatic ban doesn't apply to verified callers there.
+    fn check_bans(&mut self, subject: Subject, automatic_binds: bool) -> Result<(), Fault> {
         for (owner, ban) in self.bans(subject)? {
             let (binds, is_own) = match ban.kind {
-                BanKind::Manual => (self.settings.enforces, lifts_manual && owner == subject),
+                BanKind::Manual => (self.settings.enforces, owner == subject),
                 BanKind::Automatic => (automatic_binds && self.settings.has_automatic_bans, true),
             };
             if binds {
@@ -308,9 +351,14 @@ impl<'a> Inquiry<'a> {
         wanted: impl Fn(RuleKind, &Counter) -> bool,
     ) -> Result<Vec<Count>, Fault> {
         let records = [self.record(client)?, self.record(owner)?];
+        let tier = match records[0].profile.as_ref().and_then(Caller::tier) {
+            _ if client.kind().is_anonymous() => ANONYMOUS,
+            tier => tier.unwrap_or("default"),
+        };
         let mut keys = Vec::new();
         for rule in self.catalog.rules.iter().filter(|rule| rule.can_be_overridden()) {
-            keys.extend([client, owner].map(|subject| Key::Limit(subject, rule.name.to_string())));
+            let subjects = rule.tiers.general_subjects(tier).into_iter().chain([client, owner]);
+            keys.extend(subjects.map(|subject| Key::Limit(subject, rule.name.to_string())));
         }
         let overrides = live_entries(self.control, &keys, self.now)?;
         // A caller or a verified bot that is over its own limit is throttled, never challenged.
@@ -320,16 +368,35 @@ impl<'a> Inquiry<'a> {
         let mut charges = Vec::new();
         for rule in &self.catalog.rules {
             let terms = records.iter().find_map(|record| record.terms.get(&rule.name));
-            let set = override_among(&overrides, [client, owner], &rule.name);
+            let set_for = |subject| override_among(&overrides, subject, &rule.name);
+            let set = Overrides {
+                general: rule
+                    .tiers
+                    .general_subjects(tier)
+                    .into_iter()
+                    .filter_map(set_for)
+                    .collect(),
+                own: set_for(client).or_else(|| set_for(owner)),
+            };
             let Options { shadow, challenges, max_wait, .. } = rule.options;
-            for counter in counters_for(rule, client, terms, set.as_ref()) {
-                if wanted(rule.kind, &counter) {
-                    let charge = Charge {
+            let counters = counters_for(rule, client, terms, &set);
+            for counter in &counters {
+                if wanted(rule.kind, counter) {
+                    let mut charge = Charge {
                         shadow,
                         challenges: challenges && may_challenge,
                         terms: Terms::Within(max_wait),
-                        ..Charge::new(owner, &counter, 0)
+                        ..Charge::new(owner, counter, 0)
                     };
+                    if let Some(bill) = bill_for(rule, owner, terms, counter, &counters) {
+                        charge.bill(bill);
+                    }
+                    charges.push((charge, rule.kind));
+                }
+                let for_parts = counter.for_parts();
+                if rule.options.counts_parts_apart && wanted(rule.kind, &for_parts) {
+                    let challenges = challenges && may_challenge;
+                    let charge = Charge { shadow, challenges, ..Charge::new(owner, &for_parts, 0) };
                     charges.push((charge, rule.kind));
                 }
             }

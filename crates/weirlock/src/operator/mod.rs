@@ -2,32 +2,41 @@
 
 pub(crate) mod actions;
 mod allowances;
+mod audit;
 mod bans;
+mod billing;
 mod blocker;
 mod cause;
-mod changes;
+pub(crate) mod changes;
 pub(crate) mod console;
 mod counts;
+pub(crate) mod customer;
 pub(crate) mod fleet;
 mod inquiry;
 mod keys;
+mod modes;
 mod overrides;
+mod published;
 pub(crate) mod statistics;
 #[cfg(test)]
 mod tests;
 mod unblock;
+mod undo;
 mod why;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use weirlock_core::text::one_line;
-use weirlock_core::{Policy, Rule, Subject};
+use weirlock_core::{Policy, Rule, Subject, SubjectKind};
 
 pub use self::allowances::Allowance;
+pub use self::audit::AuditEntry;
 pub use self::bans::{Ban, BanKind, Unbanned};
 pub use self::blocker::{Blocker, Cause};
 use self::inquiry::Reference;
+pub use self::modes::RuleMode;
 pub use self::overrides::Override;
+use self::published::Published;
 pub use self::unblock::Unblocked;
 pub use self::why::Explanation;
 use crate::Error;
@@ -37,9 +46,12 @@ use crate::control::{Control, Finding};
 use crate::fault::Fault;
 use crate::host::Host;
 use crate::host::rules::published_rules;
+use crate::ledger::Ledger;
 use crate::runtime::clock::Clock;
 use crate::store::control_source;
 use crate::telemetry::events::EventKind;
+
+const AROUND_AN_ADDRESS: [char; 8] = ['.', ',', ';', '!', '?', '"', '(', ')'];
 
 /// Bans, unbans, explains and resets subjects, for every worker that shares the store.
 ///
@@ -52,8 +64,10 @@ pub struct Operator {
     policy: Arc<Policy>,
     /// Whether `policy` is the app's real policy. If not, it only says how to reach the store.
     knows_policy: bool,
+    published: Arc<OnceLock<Published>>,
     /// The app in this process, which must see a change at once.
     app: Option<Arc<Host>>,
+    ledger: Option<Arc<Ledger>>,
     /// Who the journal says has made this operator's changes.
     who: String,
     /// Takes the warnings, in place of the log.
@@ -61,11 +75,18 @@ pub struct Operator {
 }
 
 impl Operator {
-    pub(crate) fn in_app(host: &Arc<Host>, control: &ControlSource, policy: Arc<Policy>) -> Self {
+    pub(crate) fn in_app(
+        host: &Arc<Host>,
+        control: &ControlSource,
+        policy: Arc<Policy>,
+        ledger: Option<Arc<Ledger>>,
+    ) -> Self {
         Self {
+            ledger,
             control: Arc::clone(control),
             policy,
             knows_policy: true,
+            published: Arc::default(),
             app: Some(Arc::clone(host)),
             warn: None,
             who: on_this_host("app"),
@@ -78,9 +99,11 @@ impl Operator {
         clock: Clock,
     ) -> Result<Self, Error> {
         Ok(Self {
-            control: control_source(&policy.storage, clock)?,
+            control: control_source(&policy.storage, clock.clone())?,
+            ledger: Ledger::find(&policy.storage, &clock)?,
             policy,
             knows_policy,
+            published: Arc::default(),
             app: None,
             warn: None,
             who: on_this_host(&std::env::var("USER").unwrap_or("operator".into())),
@@ -102,22 +125,29 @@ impl Operator {
         }
     }
 
+    /// A reference is often pasted from an email, with a full stop after it or without `ip:`.
     fn parse(&self, text: &str) -> Result<Reference, Error> {
-        let parse = |text| Subject::parse(text, self.policy.ipv6_prefix);
+        let may_be_ipv6 = text.matches(':').count() > 1;
+        let prefix = if may_be_ipv6 { self.app_policy() } else { &self.policy }.ipv6_prefix;
+        let parse = |text| Subject::parse(text, prefix);
+        let address_in = |word: &str| {
+            let address = Subject::parse(word.trim_matches(AROUND_AN_ADDRESS), prefix).ok()?;
+            (address.kind() == SubjectKind::Address).then_some(address)
+        };
         if let [subject, address] = text.split_whitespace().collect::<Vec<_>>()[..]
-            && address.starts_with("ip:")
-            && let Ok(subject) = parse(subject)
-            && let Ok(address) = parse(address)
+            && let Ok(subject) = parse(subject.trim_matches([',', '"', '(']))
+            && let Some(address) = address_in(address)
         {
             return Ok(Reference { subject, address: Some(address) });
         }
-        Ok(parse(text)?.into())
+        Ok(address_in(text.trim()).map_or_else(|| parse(text), Ok)?.into())
     }
 
     /// Whether the subject is a range that holds several clients.
     fn is_range(&self, subject: Subject) -> bool {
         subject.addresses().is_some_and(|range| {
-            range.prefix_len() < if range.addr().is_ipv4() { 32 } else { self.policy.ipv6_prefix }
+            range.prefix_len()
+                < if range.addr().is_ipv4() { 32 } else { self.app_policy().ipv6_prefix }
         })
     }
 

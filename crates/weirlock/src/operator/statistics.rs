@@ -18,6 +18,8 @@ use crate::telemetry::metrics::DecisionLabel;
 use crate::telemetry::stats::{ClientDetail, List};
 
 const SHOWN: usize = 20;
+/// A client that was refused within so many seconds is still being refused.
+const CURRENT: u64 = 10;
 
 /// A name, a number and a detail.
 type Row = (String, u64, String);
@@ -84,6 +86,8 @@ pub struct Refused {
     pub count: u64,
     /// The latest refusal, as an encoded [`DecisionLabel`].
     pub label: String,
+    /// The time since then, if that is known.
+    pub seconds_ago: Option<u64>,
 }
 
 /// How many clients a rule in shadow mode would have refused.
@@ -122,7 +126,14 @@ impl Console {
             }
             held_back.sort_by_key(|&(_, count, _)| Reverse(count));
             let list = rule.map_or(List::Refused, |rule| List::of_rule(rule, false));
-            let refused = lately(control, list)?;
+            let mut refused = lately(control, list)?;
+            let now = system_time() / SECOND;
+            let seconds_ago = |detail: &str| match ClientDetail::decode(detail).second {
+                0 => None,
+                second => Some(now.saturating_sub(second)),
+            };
+            // Those who are still being refused come first.
+            refused.sort_by_key(|(.., detail)| seconds_ago(detail).is_none_or(|ago| ago > CURRENT));
             for row in refused.iter().take(SHOWN).chain(held_back.iter().take(SHOWN)) {
                 let (_, count, detail) = row;
                 let label = ClientDetail::decode(detail).label.encode();
@@ -130,6 +141,7 @@ impl Console {
                     client: client(control, row)?,
                     count: *count,
                     label,
+                    seconds_ago: seconds_ago(detail),
                 });
             }
             Ok(clients)

@@ -8,10 +8,14 @@ use weirlock_core::abuse::risk::Risk;
 use weirlock_core::time::describe;
 use weirlock_core::{Counter, Subject, SubjectKind};
 
+use super::audit::records;
 use super::inquiry::Inquiry;
 use super::{Ban, Blocker, Operator};
 use crate::Error;
+use crate::control::Control;
+use crate::control::audit::{AUDIT_LENGTH, AuditRecord};
 use crate::control::refusal::RefusalNote;
+use crate::fault::Fault;
 use crate::limit_usage::LimitUsage;
 
 /// A subject's state, from [`Operator::why`]. It displays as a report in plain words.
@@ -25,6 +29,9 @@ pub struct Explanation {
     pub reference: String,
     /// One sentence: whether the subject's next request would pass and, if not, what stops it.
     pub summary: String,
+    /// Whether the summary says that it would pass. It doesn't for a subject of which nothing is on
+    /// record, nor for an address whose callers are stopped.
+    pub would_pass: bool,
     /// Everything that would stop the subject's next request.
     pub blocked_by: Vec<Blocker>,
     /// For an address, the callers that were lately refused there.
@@ -58,29 +65,78 @@ impl Operator {
             let mut inquiry = Inquiry::new(self, control, asked)?;
             let now = inquiry.now;
             let blocked_by = inquiry.blocks()?;
-            let caller = |(note, _): &(RefusalNote, _)| match note {
-                RefusalNote::Shared(other)
-                    if !matches!(other.kind(), SubjectKind::Address | SubjectKind::Pass) =>
-                {
-                    Some(other.to_string())
-                }
-                _ => None,
-            };
-            Ok(Explanation {
+            let own = inquiry.record(subject)?;
+            let related: Vec<_> =
+                own.refusals.iter().filter_map(|(note, _)| caller_in(note)).collect();
+            let mut explanation = Explanation {
                 subject: subject.to_string(),
                 reference: asked.to_string(),
                 summary: summary(&blocked_by),
+                would_pass: blocked_by.is_empty(),
                 blocked_by,
-                related: inquiry.record(subject)?.refusals.iter().filter_map(caller).collect(),
-                listed: self.policy.list_of(subject),
+                related: related.iter().map(Subject::to_string).collect(),
+                listed: self.app_policy().list_of(subject),
                 allowed_for: inquiry.allowed_for(subject)?,
                 bans: inquiry.bans(subject)?.into_iter().map(|(_, ban)| ban).collect(),
                 strikes: if now < record.strikes.until { record.strikes.count } else { 0 },
                 ban_count: if now < record.ban.forget_at { record.ban.number } else { 0 },
                 risk: inquiry.risk(subject)?,
                 limits: inquiry.usages(subject)?,
-            })
+            };
+            if explanation.would_pass {
+                let is_known = !own.is_empty() || explanation.has_facts();
+                if let Some(doubt) = self.doubt(control, subject, is_known, &related)? {
+                    explanation.summary = doubt;
+                    explanation.would_pass = false;
+                }
+            }
+            Ok(explanation)
         })
+    }
+
+    /// Why it would mislead to say that `subject` would pass, though nothing stops it.
+    fn doubt(
+        &self,
+        control: &mut dyn Control,
+        subject: Subject,
+        is_known: bool,
+        callers: &[Subject],
+    ) -> Result<Option<String>, Fault> {
+        for &caller in callers {
+            if let Some(block) = Inquiry::new(self, control, caller.into())?.blocks()?.first() {
+                return Ok(Some(format!(
+                    "Nothing stops the address itself, but its caller {caller} would be refused: {block}."
+                )));
+            }
+        }
+        // These erase what was known of it. Any other change may have been made for a typo.
+        let is_about_it = |(_, record): &(u64, AuditRecord)| {
+            let has_erased = match &*record.action {
+                "unban" => record.replaced.is_some(),
+                action => ["unblock", "reset"].contains(&action),
+            };
+            has_erased && record.subject == subject.as_str()
+        };
+        let needs_no_record =
+            self.is_range(subject) || subject == Subject::global() || self.app_policy().is_off;
+        if is_known || needs_no_record || records(control, AUDIT_LENGTH)?.iter().any(is_about_it) {
+            return Ok(None);
+        }
+        Ok(Some(format!(
+            "Weirlock has no recent record of {subject}, so check the spelling. Nothing is set that \
+             would stop it."
+        )))
+    }
+}
+
+fn caller_in(note: &RefusalNote) -> Option<Subject> {
+    match *note {
+        RefusalNote::Shared(other)
+            if !matches!(other.kind(), SubjectKind::Address | SubjectKind::Pass) =>
+        {
+            Some(other)
+        }
+        _ => None,
     }
 }
 
@@ -96,6 +152,15 @@ fn summary(blocks: &[Blocker]) -> String {
 }
 
 impl Explanation {
+    fn has_facts(&self) -> bool {
+        self.listed.is_some()
+            || self.allowed_for.is_some()
+            || !self.bans.is_empty()
+            || self.limits.iter().any(|usage| usage.used > 0)
+            || self.strikes + self.ban_count > 0
+            || self.risk.score() > 0
+    }
+
     /// What the next request would meet, and how to lift it.
     fn write_verdict(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", self.summary)?;
@@ -107,8 +172,8 @@ impl Explanation {
         }
         let is_a_caller =
             Subject::parse(&self.subject, 128).is_ok_and(|own| own.kind().is_caller());
-        if is_a_caller && self.blocked_by.is_empty() && self.reference == self.subject {
-            writeln!(f, "A ban or a bar on its address would stop it even so: look that up too.")?;
+        if is_a_caller && self.would_pass && self.reference == self.subject {
+            writeln!(f, "If it now comes from another address, look that up too.")?;
         }
         if !self.related.is_empty() {
             writeln!(
@@ -127,7 +192,12 @@ impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let time = |duration: Duration| describe(duration.as_millis() as u64);
         self.write_verdict(f)?;
-        let is_used_up = self.limits.iter().any(|usage| usage.remaining == 0 && !usage.shadow);
+        // One who is in overage has nothing left, and passes all the same.
+        let is_used_up = !self.blocked_by.is_empty()
+            && self
+                .limits
+                .iter()
+                .any(|usage| usage.remaining + usage.credits == 0 && !usage.shadow);
         let standing = match (self.listed, self.allowed_for) {
             (Some("deny"), _) => "is on the policy's deny list".into(),
             (Some(_), _) => "is on the policy's allow list, and never limited".into(),
@@ -150,20 +220,24 @@ impl fmt::Display for Explanation {
             (true, false) => "It has used none of its own limits.",
             (false, _) => "Limits:",
         })?;
-        for LimitUsage { rule, tier, limit, used, remaining, reset_after, shadow, .. } in
-            &self.limits
-        {
+        for usage in &self.limits {
+            let LimitUsage { rule, tier, limit, used, remaining, reset_after, shadow, .. } = usage;
             let tier = match tier.as_str() {
                 "default" | Counter::CONCURRENT => String::new(),
                 Counter::OWN => " (its own limit)".into(),
                 Counter::OVERRIDE => " (an override)".into(),
                 tier => format!(" (as tier {tier})"),
             };
-            let reset = time(*reset_after);
-            write!(
-                f,
-                "\n  {rule}: {used} used, {remaining} left of {limit}{tier}; full again in {reset}"
-            )?;
+            write!(f, "\n  {rule}: {used} used, {remaining} left of {limit}{tier}")?;
+            if !limit.starts_with("0/") {
+                write!(f, "; full again in {}", time(*reset_after))?;
+            }
+            if usage.credits > 0 {
+                write!(f, "; {} credits left", usage.credits)?;
+            }
+            if usage.overage > 0 {
+                write!(f, "; {} of overage", usage.overage)?;
+            }
             f.write_str(if *shadow { "; in shadow mode, so it refuses nothing" } else { "" })?;
         }
         Ok(())
