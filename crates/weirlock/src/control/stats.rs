@@ -11,8 +11,6 @@ use crate::telemetry::stats::{Entry, List};
 /// when it is idle.
 pub(crate) const HEARTBEATS: [Millis; 2] = [4 * SECOND, 15 * MINUTE];
 
-/// The suffix of an idle worker's entry. It follows the time when the worker last lost the store.
-pub(crate) const IDLE: &str = " idle";
 /// History is kept at three resolutions: each one's period, and how many of those.
 pub(crate) const STEPS: [(Millis, u64); 3] = [(5 * SECOND, 60), (MINUTE, 60), (15 * MINUTE, 96)];
 /// Lists start afresh in each window, and the latest few are read together.
@@ -38,6 +36,41 @@ impl List {
 /// A moment in each of the latest windows, the oldest first.
 pub(crate) fn latest_windows(now: Millis) -> impl DoubleEndedIterator<Item = Millis> {
     (0..WINDOWS).rev().map(move |age| now - age * WINDOW)
+}
+
+/// What a worker says of itself. It is stored as `degraded_at`, and a word for each flag that is set.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Heartbeat {
+    /// When it last lost the store, or 0.
+    pub(crate) degraded_at: Millis,
+    pub(crate) is_off: bool,
+    pub(crate) is_shadow: bool,
+    pub(crate) has_stopped: bool,
+    pub(crate) is_idle: bool,
+}
+
+impl Heartbeat {
+    pub(crate) fn encode(self) -> String {
+        let words = [
+            (self.is_off, " off"),
+            (self.is_shadow, " shadow"),
+            (self.has_stopped, " stopped"),
+            (self.is_idle, " idle"),
+        ];
+        let words = words.into_iter().filter(|&(is_set, _)| is_set).map(|(_, word)| word);
+        self.degraded_at.to_string() + &words.collect::<String>()
+    }
+
+    pub(crate) fn decode(text: &str) -> Self {
+        let has = |wanted| text.split(' ').any(|word| word == wanted);
+        Self {
+            degraded_at: text.split(' ').next().and_then(|at| at.parse().ok()).unwrap_or(0),
+            is_off: has("off"),
+            is_shadow: has("shadow"),
+            has_stopped: has("stopped"),
+            is_idle: has("idle"),
+        }
+    }
 }
 
 pub(crate) struct StatsBatch<'a> {

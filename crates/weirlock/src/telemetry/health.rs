@@ -21,7 +21,7 @@ use crate::runtime::clock::system_time;
 pub struct Health {
     /// The store's URL, without credentials.
     pub store: String,
-    /// Why the store can't be used. `None` while the store is healthy.
+    /// Why the store can't be used, or else why callers can't be verified. `None` while all is well.
     pub error: Option<String>,
     /// How long the outage has lasted. `None` while the store is healthy.
     pub degraded_for: Option<Duration>,
@@ -30,7 +30,7 @@ pub struct Health {
 }
 
 impl Health {
-    /// Whether the store works. If not, the policy's `on_store_error` decides requests.
+    /// Whether the store works, and the policy has the keys that verify its callers.
     pub fn is_healthy(&self) -> bool {
         self.error.is_none()
     }
@@ -47,6 +47,11 @@ pub(crate) enum Concern {
     Eviction,
     #[cfg(feature = "redis")]
     SharedName,
+    Ledger,
+    /// A download is missing or out of date.
+    Download,
+    /// The keys that verify callers have never been downloaded.
+    NoKeys,
     StoppedThread,
     UnlistedProxy,
     UnlistedPublicProxy,
@@ -121,9 +126,10 @@ impl StoreHealth {
 
     pub(crate) fn current(&self) -> Health {
         let outage = self.outage.load();
+        let of_store = outage.as_ref().map(|outage| outage.fault.to_string());
         Health {
             store: self.url.clone(),
-            error: outage.as_ref().map(|outage| outage.fault.to_string()),
+            error: of_store.or_else(|| self.warning(Concern::NoKeys)),
             degraded_for: outage.as_ref().map(|outage| outage.since.elapsed()),
             warnings: self.warnings.load().values().cloned().collect(),
         }

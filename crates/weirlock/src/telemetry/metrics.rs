@@ -120,6 +120,12 @@ impl<'a> Metrics<'a> {
         self.add(Family::RuleDecisions, counter.rule_id ^ code(verdict, shadow), labels, 1);
     }
 
+    /// Counts a refusal by the rule with this `name`.
+    pub(crate) fn refusal_by(self, name: &str, verdict: Verdict) {
+        let key = Counter::id_of_rule(name) ^ code(verdict, false);
+        self.add(Family::RuleDecisions, key, || labels(verdict, false, Some(name)), 1);
+    }
+
     /// Counts the verdict, if any, that `verdict` gives for each rule's charges.
     pub(crate) fn rules(self, plan: &Plan, mut verdict: impl FnMut(&[Charge]) -> Option<Verdict>) {
         for charges in plan.charges.chunk_by(|a, b| a.counter.rule_id == b.counter.rule_id) {

@@ -77,17 +77,23 @@ pub(crate) struct Entry {
 pub(crate) struct ClientDetail<'a> {
     pub(crate) label: DecisionLabel<'a>,
     pub(crate) agent: &'a str,
+    /// When that was, in Unix seconds. It is 0 in shadow mode.
+    pub(crate) second: u64,
 }
 
 impl<'a> ClientDetail<'a> {
     pub(crate) fn decode(text: &'a str) -> Self {
-        let [_, _, agent, rule] = split_record(text);
+        let [_, mode, agent, rule] = split_record(text);
         let rule = Some(rule).filter(|rule| !rule.is_empty());
-        Self { label: DecisionLabel { rule, ..DecisionLabel::decode(text) }, agent }
+        let second = mode.split_once(' ').and_then(|(_, time)| time.parse().ok()).unwrap_or(0);
+        Self { label: DecisionLabel { rule, ..DecisionLabel::decode(text) }, agent, second }
     }
 
     fn encode(&self) -> String {
-        let start = DecisionLabel { rule: None, ..self.label }.encode();
+        let mut start = DecisionLabel { rule: None, ..self.label }.encode();
+        if !self.label.shadow {
+            start += &format!(" {}", self.second);
+        }
         [&start, self.agent, self.label.rule.unwrap_or_default()].join("\t")
     }
 }
@@ -168,13 +174,13 @@ impl ClientStats {
     }
 
     /// The top of each list since the last call.
-    pub(crate) fn take(&self) -> Vec<Entry> {
+    pub(crate) fn take(&self, second: u64) -> Vec<Entry> {
         let taken = self.0.try_lock().map(|mut lists| std::mem::replace(&mut *lists, Lists::new()));
         let Ok(Lists { refused, risky, held_back }) = taken else { return Vec::new() };
         let mut entries = Vec::new();
         let mut of_rules = HashMap::<_, usize>::new();
         let mut add = |list, subject: &Subject, number, label, agent: &Agent| {
-            let detail = ClientDetail { label, agent: &printable(agent) }.encode();
+            let detail = ClientDetail { label, agent: &printable(agent), second }.encode();
             entries.push(Entry { list, name: subject.to_string(), number, detail });
         };
         for (place, ((client, _), count, (decision, agent))) in

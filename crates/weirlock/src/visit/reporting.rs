@@ -17,6 +17,12 @@ impl Visit {
     pub(super) fn record(&mut self, latest: Decision, misfits: &[Charge], request: &impl Request) {
         let host = &self.engine.host;
         host.metrics().verdict(latest.verdict, false);
+        if !latest.is_allowed()
+            && latest.quota.is_none()
+            && let Some(rule) = self.planner.rule_demanding(latest.verdict)
+        {
+            host.metrics().refusal_by(rule, latest.verdict);
+        }
         let held_back = if latest.is_allowed() { latest.shadow_verdict } else { None };
         if let Some(verdict) = held_back {
             host.metrics().verdict(verdict, true);
