@@ -7,15 +7,19 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use http::uri::Authority;
-use http::{HeaderValue, Request, header};
+use http::{Request, header};
 use sha2::{Digest, Sha256};
+use weirlock_core::staff::{Member, Role};
 
+use super::TokenFile;
+use crate::bearer::bearer_token;
 use crate::reply::{FullResponse, problem};
 
 pub(super) struct Guard {
-    /// The token's SHA-256. Comparing digests keeps the comparison's timing from revealing the
+    /// The single token's SHA-256. Comparing digests keeps the comparison's timing from revealing the
     /// token.
-    digest: [u8; 32],
+    digest: Option<[u8; 32]>,
+    pub(super) tokens: Option<TokenFile>,
     is_loopback: bool,
 }
 
@@ -25,15 +29,13 @@ pub(super) fn new_token() -> io::Result<String> {
 }
 
 impl Guard {
-    pub(super) fn new(token: &str, address: SocketAddr) -> Self {
-        Self { digest: Sha256::digest(token).into(), is_loopback: address.ip().is_loopback() }
+    pub(super) fn new(token: Option<&str>, tokens: Option<TokenFile>, address: SocketAddr) -> Self {
+        let digest = token.map(|token| Sha256::digest(token).into());
+        Self { digest, tokens, is_loopback: address.ip().is_loopback() }
     }
 
-    pub(super) fn refusal<B>(
-        &self,
-        request: &Request<B>,
-        needs_token: bool,
-    ) -> Option<FullResponse> {
+    /// The refusal of a request from another site.
+    pub(super) fn refusal<B>(&self, request: &Request<B>) -> Option<FullResponse> {
         let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
         let host = request.uri().authority().map(Authority::as_str).or(text(header::HOST));
         let origin = text(header::ORIGIN)
@@ -47,17 +49,17 @@ impl Guard {
         } else if origin.is_some_and(|origin| Some(origin) != host) {
             return Some(problem(403, "Requests from other sites are refused"));
         }
-        let bearer = text(header::AUTHORIZATION).and_then(|value| value.split_once(' '));
-        let is_right = |(scheme, token): (&str, &str)| {
-            scheme.eq_ignore_ascii_case("bearer") && Sha256::digest(token.trim())[..] == self.digest
-        };
-        (needs_token && !bearer.is_some_and(is_right)).then(|| {
-            let mut refusal = problem(401, "Send the token as Authorization: Bearer TOKEN");
-            refusal
-                .headers_mut()
-                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-            refusal
-        })
+        None
+    }
+
+    /// Whose token the request has.
+    pub(super) fn member<B>(&self, request: &Request<B>) -> Option<Member> {
+        let digest = Sha256::digest(bearer_token(request.headers())?).into();
+        if Some(digest) == self.digest {
+            let peer = request.extensions().get::<SocketAddr>().expect("the server names it");
+            return Some(Member { name: format!("dashboard@{}", peer.ip()), role: Role::Admin });
+        }
+        self.tokens.as_ref()?.member(&digest)
     }
 }
 
