@@ -12,6 +12,8 @@ use weirlock::door::{Console, Details, Effect};
 use weirlock::{Ban, Cause, Error};
 use weirlock_core::Subject;
 
+use super::search::Search;
+
 /// A list that takes less than this to read is read for every request.
 const QUICK: Duration = Duration::from_millis(50);
 
@@ -59,17 +61,16 @@ impl Bans {
     pub(super) fn page(
         self: &Arc<Self>,
         operator: &Arc<Console>,
-        search: &str,
+        search: &Search,
         (offset, limit): (usize, usize),
     ) -> Result<Value, Error> {
         let known = self.fresh(operator)?;
         let known = known.as_ref().expect("it has been read");
-        let search = search.trim().to_lowercase();
         let now = Instant::now();
         let matches = known
             .bans
             .iter()
-            .filter(|row| row.text.contains(&search))
+            .filter(|row| search.finds(&row.ban.subject, &row.text))
             .filter_map(|row| row.at(now));
         let row = |(ban, left): (&Ban, Option<Duration>)| {
             let mut ban = ban.clone();
@@ -145,7 +146,7 @@ impl Bans {
     ) -> Result<Effect, Error> {
         let _turn = locked(&self.turn);
         let effect = change()?;
-        let standing = &effect.standing;
+        let Some(standing) = &effect.standing else { return Ok(effect) };
         let lifted = match &effect.details {
             Some(Details::Unblock(unblocked)) => &unblocked.lifted[..],
             _ => &[],

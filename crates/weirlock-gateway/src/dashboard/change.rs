@@ -1,30 +1,18 @@
-//! The API's calls that change a subject.
+//! The API's calls that change something, and who may make them.
 
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use http::request::Parts;
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use weirlock::door::{Action, Console};
 use weirlock::{Error, Explanation};
+use weirlock_core::staff::{Member, Role};
 use weirlock_core::text::quoted;
-use weirlock_core::time::parse_duration;
 
 use super::bans::Bans;
 use crate::Log;
-
-/// Why a call is not carried out: a status, and the reason in words.
-pub(super) struct Refusal(pub(super) u16, pub(super) String);
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::Argument(why) => Self(400, why),
-            error => Self(503, error.to_string()),
-        }
-    }
-}
+use crate::form::{Form, Refusal};
 
 /// Carries out the action that the request's path names, such as `/ban`, and logs it.
 pub(super) fn change(
@@ -34,63 +22,99 @@ pub(super) fn change(
     request: &Parts,
     body: &[u8],
 ) -> Result<Value, Refusal> {
-    let wrong = |why: String| Refusal(400, why);
-    let form: Map<_, _> = serde_json::from_slice(body)
-        .map_err(|error| wrong(format!("the body is no JSON object: {error}")))?;
-    // Refuse unknown fields. Otherwise a misspelt `duration` would make a ban without end.
-    let fields = ["subject", "duration", "reason", "confirm"];
-    if let Some(key) = form.keys().find(|key| !fields.contains(&key.as_str())) {
-        return Err(wrong(format!("unknown field {}", quoted(key))));
-    }
-    let text = |name| match form.get(name) {
-        None | Some(Value::Null) => Ok(""),
-        Some(value) => value.as_str().ok_or_else(|| wrong(format!("{name} is text"))),
-    };
-    let subject = text("subject")?;
-    let reason = text("reason")?;
-    let length = text("duration")?.trim();
-    let duration = (!length.is_empty()).then(|| parse_duration(length)).transpose();
-    let duration = duration.map_err(Error::from)?.map(Duration::from_millis);
-
+    let member = request.extensions.get::<Member>().expect("the guard names it");
     let name = request.uri.path().trim_start_matches('/');
-    let action = match name {
-        "ban" => match console.wide_ban_warning(subject)? {
-            Some(warning) if form.get("confirm") != Some(&true.into()) => {
-                return Err(Refusal(409, format!("{warning}, so banning it needs a confirmation")));
-            }
-            _ => Action::Ban { duration, reason },
-        },
-        "unban" => Action::Unban,
-        "allow" => Action::Allow(duration.ok_or_else(|| wrong("give a duration".into()))?),
-        "disallow" => Action::Disallow,
-        "unblock" => Action::Unblock,
-        _ => Action::Reset,
-    };
-    let peer = request.extensions.get::<SocketAddr>().expect("the server names it").ip();
-    let console = console.on_behalf_of(format!("dashboard@{peer}"));
+    let is_open_to_support = ["unblock", "limit", "grant", "undo"].contains(&name);
+    if member.role < if is_open_to_support { Role::Support } else { Role::Admin } {
+        return Err(forbidden(member, &format!("use {name}")));
+    }
+    let form = Form::read(body, fields_of(name))?;
+    let subject = if name == "mode" { "everyone" } else { form.text("subject")?.unwrap_or("") };
+    let id = form.id("id")?;
+    let action = action_in(name, &form, id.as_deref())?;
+    if member.role < Role::Admin && !console.is_for_support(subject, action)? {
+        return Err(forbidden(member, "do that, as it isn't for one customer"));
+    }
+    // The page sends `false`, and so is asked about lesser losses too.
+    let confirmation = form.get("confirm").and_then(Value::as_bool);
+    if confirmation != Some(true)
+        && let Some(warning) = console.warning(subject, action)?
+        && (warning.is_grave || confirmation == Some(false))
+    {
+        return Err(Refusal(409, warning.text));
+    }
+    let console = console.on_behalf_of(member.name.clone());
     let effect = bans.change(|| console.act(subject, action))?;
 
-    let given =
-        [("duration", length), ("reason", reason)].into_iter().filter(|(_, text)| !text.is_empty());
-    let given: String = given.map(|(name, text)| format!(" {name}={}", quoted(text))).collect();
-    let subject = &effect.standing.subject;
-    log.write(
-        "WARN",
-        "change",
-        &format!("change action={name} subject={subject} from={peer}{given}"),
-    );
+    let peer = request.extensions.get::<SocketAddr>().expect("the server names it").ip();
+    let mut line = format!("change action={name} subject={} from={peer}", effect.subject);
+    for field in ["rule", "limit", "mode", "duration", "reason"] {
+        if let Some(text) = form.text(field)?.filter(|text| !text.trim().is_empty()) {
+            line += &format!(" {field}={}", quoted(text));
+        }
+    }
+    log.write("WARN", "change", &format!("{line} who={}", quoted(&member.name)));
 
     Ok(json!(Answer {
         standing: effect.standing,
+        subject: effect.subject,
         changed: effect.changed,
-        message: effect.message
+        message: effect.message,
+        undo: effect.recorded.filter(|change| change.can_undo).map(|change| change.id),
     }))
+}
+
+fn forbidden(member: &Member, what: &str) -> Refusal {
+    let Member { name, role } = member;
+    Refusal(403, format!("{} has the role {}, which may not {what}", quoted(name), role.as_str()))
+}
+
+fn fields_of(name: &str) -> &'static [&'static str] {
+    match name {
+        "limit" => &["subject", "rule", "limit", "duration", "confirm"],
+        "grant" => &["subject", "rule", "amount", "id", "duration", "confirm"],
+        "mode" => &["rule", "mode", "duration", "confirm"],
+        "undo" => &["id", "confirm"],
+        _ => &["subject", "duration", "reason", "confirm"],
+    }
+}
+
+fn action_in<'a>(name: &str, form: &'a Form, id: Option<&'a str>) -> Result<Action<'a>, Refusal> {
+    let duration = form.duration("duration")?;
+    let rule = || form.required_text("rule");
+    let id = || id.ok_or_else(|| Refusal::wrong("give an id"));
+    let text_or_null = |name| match form.has(name) {
+        true => form.text(name),
+        false => Err(Refusal::wrong(format!("give a {name}, or null to go back to the policy's"))),
+    };
+    Ok(match name {
+        "ban" => Action::Ban { duration, reason: form.text("reason")?.unwrap_or("") },
+        "unban" => Action::Unban,
+        "allow" => Action::Allow(duration.ok_or_else(|| Refusal::wrong("give a duration"))?),
+        "disallow" => Action::Disallow,
+        "unblock" => Action::Unblock,
+        "limit" => Action::Limit { rule: rule()?, limit: text_or_null("limit")?, duration },
+        "grant" => {
+            Action::Grant { rule: rule()?, amount: form.number("amount")?, id: id()?, duration }
+        }
+        "mode" => {
+            let mode = text_or_null("mode")?.map(str::parse).transpose().map_err(Error::from)?;
+            Action::Mode { rule: rule()?, mode, duration }
+        }
+        "undo" => {
+            Action::Undo(id()?.parse().map_err(|_| Refusal::wrong("id is a change's number"))?)
+        }
+        _ => Action::Reset,
+    })
 }
 
 #[derive(Serialize)]
 struct Answer {
     #[serde(flatten)]
-    standing: Explanation,
+    standing: Option<Explanation>,
+    subject: String,
     changed: bool,
     message: String,
+    /// The number that `/undo` takes.
+    undo: Option<u64>,
 }

@@ -49,6 +49,7 @@ struct Refused<'a> {
     #[serde(flatten)]
     label: Label<'a>,
     banned: bool,
+    seconds_ago: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -77,6 +78,7 @@ impl<'a> Clients<'a> {
             refused: refused.count,
             label: Label::new(&refused.label),
             banned,
+            seconds_ago: refused.seconds_ago,
         });
         let shadow_rules = clients.shadow_rules.iter().map(|each| ShadowRule {
             rule: each.rule.as_deref(),
