@@ -32,6 +32,12 @@ CALLS = {
     ("get", "/api/clients"): {},
     ("get", "/api/health"): {},
     ("get", "/api/openapi.json"): {},
+    ("post", "/api/limit"): {"subject": "user:7", "rule": "search", "limit": "9/hour"},
+    ("post", "/api/mode"): {"rule": "trial", "mode": "shadow", "duration": "1h"},
+    ("get", "/api/me"): {},
+    ("get", "/api/rules"): {},
+    ("get", "/api/customer"): {"subject": "user:7"},
+    ("get", "/api/audit"): {"search": "user", "offset": 0, "limit": 50},
     ("post", "/api/unban"): {"subject": CLIENT},
     ("post", "/api/unblock"): {"subject": f"user:8 ip:{CLIENT}"},
     ("post", "/api/reset"): {"subject": CLIENT},
@@ -90,7 +96,9 @@ def test_the_page_and_the_api_add_up_four_workers(app, dashboard, visitor):
     # Checked here, where every list has something in it.
     paths = dashboard.description["paths"]
     described = {(method, path) for path, item in paths.items() for method in item}
-    assert described == set(CALLS)
+    # `test_dashboard_roles.py` checks these, as they need a ledger or an earlier change.
+    others = {("get", "/api/usage"), ("post", "/api/grant"), ("post", "/api/undo")}
+    assert described == set(CALLS) | others
     for (method, path), values in CALLS.items():
         dashboard.check_reply(dashboard.call(method, path, values), 200)
 

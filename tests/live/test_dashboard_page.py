@@ -76,10 +76,12 @@ def test_the_look_up_says_what_stops_a_customer_and_unblock_lifts_it(app, dashbo
     expect(sheet.locator("#subject-body > :first-child")).to_have_id("summary")
     expect(sheet.locator("#summary")).to_have_class("bad")
     expect(sheet.locator("#standing strong")).to_have_text(["Banned", "Over a limit: search"])
-    for block in dashboard.why("user:ann ip:192.0.2.10")["blocked_by"]:
-        expect(sheet.locator("#standing")).to_contain_text(block["fix"].replace("`", ""))
+    expect(sheet.locator("#standing")).to_contain_text("Unblock lifts this")
+    expect(sheet.locator("#standing")).not_to_contain_text("weirlock")
 
-    answer = press(sheet, "Unblock")
+    sheet.get_by_role("button", name="Unblock", exact=True).click()
+    expect(tab.locator("#confirmation")).to_contain_text("everyone at the caller's address")
+    answer = press(tab.locator("#confirmation"), "Unblock")
     expect(sheet.locator("#outcome .good")).to_have_text(answer["message"])
     expect(sheet.locator("#summary.good")).to_have_text(answer["summary"])
     wait_until(lambda: visit(app, "/search", **customer, times=1) == {200: 1})
@@ -92,7 +94,8 @@ def test_a_change_without_effect_does_not_look_like_success(app, dashboard, visi
     for button in ("Unblock", "Unban", "Disallow"):
         answer = press(sheet, button)
         assert not answer["changed"]
-        expect(sheet.locator("#outcome .warning")).to_have_text(answer["message"].replace("`", ""))
+        expect(sheet.locator("#outcome .warning")).to_contain_text(answer["message"].split(".")[0])
+        expect(sheet.locator("#outcome")).not_to_contain_text("weirlock")
         expect(sheet.locator("#summary")).to_have_class("bad")
 
 
@@ -249,3 +252,21 @@ def test_notices_are_shown_as_text_for_as_long_as_they_last(dashboard, visitor):
     notices.clear()
     refresh(tab)
     expect(tab.locator("#notices p")).to_have_count(0)
+
+
+@pytest.mark.parametrize("visitor", ["phone"], indirect=True)
+def test_a_phone_shows_every_action_without_scrolling(dashboard, visitor):
+    sheet = look_up(sign_in(visitor, dashboard), "192.0.2.60")
+    sheet.get_by_role("button", name="More actions").click()
+    for name in ("Unblock", "Unban", "Disallow", "Reset", "Set limit", "Ban", "Allow"):
+        expect(sheet.get_by_role("button", name=name, exact=True)).to_be_in_viewport(ratio=1)
+
+
+def test_a_message_goes_when_it_is_no_longer_true(dashboard, visitor):
+    dashboard.change("ban", "192.0.2.61")
+    sheet = look_up(sign_in(visitor, dashboard), "192.0.2.61")
+    press(sheet, "Unblock")
+    expect(sheet.locator("#outcome")).to_contain_text("would pass")
+    dashboard.change("ban", "192.0.2.61")
+    expect(sheet.locator("#summary")).to_have_class("bad")
+    expect(sheet.locator("#outcome")).to_be_empty()

@@ -20,14 +20,14 @@ CLIENT = "192.0.2.5"
 
 
 class Dashboard(Process):
-    def __init__(self, folder, store):
+    def __init__(self, folder, store, *flags):
         self.port, self.store = free_port(), store
         self.url = f"http://127.0.0.1:{self.port}"
         command = [Path(sys.executable).with_name("weirlock"), "dashboard"]
         options = ["--listen", f"127.0.0.1:{self.port}", "--token", TOKEN]
         target = [f"--store={store['store']}", f"--name={store['name']}"]
         log = folder / f"dashboard-{self.port}.log"
-        super().__init__([*command, *options, *target], log, cwd=folder)
+        super().__init__([*command, *options, *target, *flags], log, cwd=folder)
 
     def is_ready(self):
         return accepts(self.port)
@@ -73,8 +73,8 @@ def visit(app, path="/", *, client=CLIENT, agent=FIREFOX, user=None, times=12):
         return Counter(pool.map(lambda _: app.get(path, headers=headers).status_code, range(times)))
 
 
-def sign_in(visitor, dashboard, state="Live"):
-    tab = visitor.open(f"{dashboard.url}/#token={TOKEN}")
+def sign_in(visitor, dashboard, state="Live", token=TOKEN):
+    tab = visitor.open(f"{dashboard.url}/#token={token}")
     expect(tab.locator("#connection")).to_have_text(state)
     return tab
 

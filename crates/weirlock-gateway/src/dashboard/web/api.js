@@ -50,6 +50,15 @@ export function get(name, query, signal) {
   return call(query ? `${name}?${new URLSearchParams(query)}` : name, { signal });
 }
 
+/** Saves the answer as a file. A plain link couldn't carry the token. */
+export async function download(name, query, filename) {
+  const file = await call(`${name}?${new URLSearchParams(query)}`, { isFile: true });
+  const link = Object.assign(document.createElement("a"), { download: filename });
+  link.href = URL.createObjectURL(file);
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), TIMEOUT_MS);
+}
+
 export async function post(name, body) {
   const headers = { "content-type": "application/json" };
   const answer = await call(name, { method: "POST", headers, body: JSON.stringify(body) });
@@ -69,15 +78,15 @@ async function call(path, options) {
   }
 }
 
-async function exchange(path, bearer, { headers, signal, ...options }) {
-  const timeout = AbortSignal.timeout(TIMEOUT_MS);
+async function exchange(path, bearer, { headers, signal, isFile, ...options }) {
+  const timeout = AbortSignal.timeout(isFile ? 10 * TIMEOUT_MS : TIMEOUT_MS);
   const response = await fetch(`api/${path}`, {
     ...options,
     headers: { ...headers, authorization: `Bearer ${bearer}` },
     signal: signal ? AbortSignal.any([signal, timeout]) : timeout,
     cache: "no-store",
   }).catch(() => null);
-  const body = await response?.json().catch(() => null);
+  const body = await response?.[isFile && response.ok ? "blob" : "json"]().catch(() => null);
   if (response?.ok && body) return body;
   if (body?.detail || response?.status === 401) {
     throw new ApiError(response.status, body?.detail ?? "the token is wrong");

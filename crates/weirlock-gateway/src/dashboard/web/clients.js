@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { byId, empty, h, onClick, render } from "./dom.js";
 import { Feed } from "./feed.js";
-import { brief, plural } from "./format.js";
+import { brief, duration, plural } from "./format.js";
 import { colour, meter, reasonTags, subjectButton, verdictLabel } from "./widgets.js";
 
 const SHORT_LIST = 5;
@@ -78,6 +78,7 @@ function refusedRows(refused) {
     const facts = [
       h("span", {}, label ?? verdictLabel(client), rule),
       banned && !isBan && h("span", { class: "key ban" }, "Banned now"),
+      client.seconds_ago > 10 && h("span", { class: "note" }, `${duration(client.seconds_ago)} ago`),
       reasonTags(client.reasons),
     ];
     const bar = meter(client.refused / most, label ? "ended" : colour(client));

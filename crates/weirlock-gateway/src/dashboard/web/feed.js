@@ -63,7 +63,7 @@ export class Feed {
     if (signal.aborted) return;
 
     const rest = Math.min(REST_FACTOR * (performance.now() - began), LONGEST_REST_MS);
-    const wait = outcome.error ? INTERVAL_MS : Math.max(INTERVAL_MS, rest);
+    const wait = outcome.error ? INTERVAL_MS : Math.max(this.#options.intervalMs ?? INTERVAL_MS, rest);
     // Bad input stays bad, however often it is sent.
     if (outcome.error?.status !== 400) this.#timer = setTimeout(() => this.refresh(), wait);
     Object.assign(this, outcome);

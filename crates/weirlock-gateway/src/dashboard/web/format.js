@@ -4,6 +4,9 @@ const WHOLE = new Intl.NumberFormat("en");
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const CLOCK = new Intl.DateTimeFormat("en", { timeStyle: "short", hourCycle: "h23" });
 const EXACT_CLOCK = new Intl.DateTimeFormat("en", { timeStyle: "medium", hourCycle: "h23" });
+const DATE_AND_TIME = new Intl.DateTimeFormat("en", {
+  month: "short", day: "numeric", hour: "numeric", minute: "numeric", hourCycle: "h23",
+});
 const UNITS = [["d", 86_400], ["h", 3_600], ["min", 60], ["s", 1]];
 
 export const whole = (number) => WHOLE.format(number);
@@ -18,6 +21,8 @@ export const plural = (number, noun) => `${whole(number)} ${noun}${number === 1 
 export const clock = (epochSeconds) => CLOCK.format(epochSeconds * 1000);
 
 export const exactClock = (epochSeconds) => EXACT_CLOCK.format(epochSeconds * 1000);
+
+export const dateAndTime = (text) => DATE_AND_TIME.format(new Date(text));
 
 export const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 

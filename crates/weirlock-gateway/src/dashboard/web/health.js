@@ -21,6 +21,9 @@ const state = (tone, text) => h("span", { class: `state ${tone}` }, text);
 
 function storeState(healthy) {
   if (findNotice("no_app")) return state("bad", "No app");
+  if (findNotice("off")) return state("bad", "Switched off");
+  if (findNotice("loss")) return state("bad", "Data lost");
+  if (findNotice("shadow")) return state("warning", "Shadow mode");
   return healthy ? state("good", "Healthy") : state("bad", "Failing");
 }
 

@@ -8,6 +8,12 @@ import { rawDetail, withCode } from "./widgets.js";
 /** The tone and the heading of each kind. An outage is shown as a lost connection is. */
 const NOTICES = {
   no_app: ["bad", "No app"],
+  loss: ["bad", "Data lost"],
+  off: ["bad", "Switched off"],
+  shadow: ["warning", "Shadow mode"],
+  refusing: ["warning", "Many refusals"],
+  switch: ["plain", "Rule switched"],
+  tokens: ["warning", "Broken token file"],
   policy: ["warning", "Broken policy"],
   degraded: ["warning", "Degraded"],
   surge: ["warning", "Login surge"],
@@ -36,7 +42,9 @@ function connection(feeds) {
     return { tone: "warning", label: "Not updating", cause: sentence(errors[0].message) };
   }
   if (feeds.some((feed) => !feed.data)) return { tone: "plain", label: "Loading" };
-  return { tone: "good", label: "Live" };
+  const alarm = currentNotices().find(({ tone }) => tone !== "plain");
+  const mode = currentNotices().find(({ kind }) => ["off", "shadow"].includes(kind));
+  return mode ?? { tone: alarm?.tone ?? "good", label: "Live" };
 }
 
 /** Leaves out notices from an old answer, since they may have ended. */
@@ -66,12 +74,21 @@ export function showStatus(feeds) {
   else if (feeds.every((feed) => feed.data && !feed.error)) freshAt = Date.now() / 1000;
   const isAnyStale = freshAt !== null && feeds.some((feed) => feed.data && feed.error);
   const age = isAnyStale ? ` Faded figures are from ${clock(freshAt)}.` : "";
-  Object.assign(byId("banner"), { hidden: !cause, className: `banner ${tone}` });
-  render(byId("banner"), cause &&
-    [h("strong", {}, `${label}. `), withCode(cause), `${age} Trying again…`, rawDetail(detail)]);
+  // An open look-up covers the page, so it has a banner of its own.
+  for (const element of [byId("banner"), byId("subject-banner")]) {
+    Object.assign(element, { hidden: !cause, className: `banner ${tone}` });
+    render(element, cause &&
+      [h("strong", {}, `${label}. `), withCode(cause), `${age} Trying again…`, rawDetail(detail)]);
+  }
 
   const notices = currentNotices();
   render(byId("notices"), notices.map(banner));
+
+  const blunting = notices.find(({ kind }) => ["no_app", "off", "shadow"].includes(kind));
+  if (!cause && blunting) {
+    Object.assign(byId("subject-banner"), { hidden: false, className: `banner ${blunting.tone}` });
+    render(byId("subject-banner"), h("strong", {}, `${blunting.label}. `), blunting.message);
+  }
 
   const alarm = cause ? label : notices[0]?.label;
   document.title = [alarm, health.data?.name, "Weirlock"].filter(Boolean).join(" · ");

@@ -1,11 +1,12 @@
 // The look-up of one subject: what stops it, and the buttons that change that.
 
 import { cancelConfirmation, change, failure, report } from "./actions.js";
-import { get } from "./api.js";
+import { get, session } from "./api.js";
+import { details, loadCharts, loadCustomer, plan } from "./customer.js";
 import { byId, focusHeading, h, onClick, render } from "./dom.js";
 import { Feed } from "./feed.js";
 import { duration, sentence, whole } from "./format.js";
-import { meter, reasonTags, subjectButton, withCode } from "./widgets.js";
+import { reasonTags, subjectButton, withButtons, withCode } from "./widgets.js";
 
 const CAUSES = {
   deny: "On the deny list",
@@ -32,15 +33,40 @@ let origin = null;
 // Whether the look-up's entry in the history is being left. Going back takes a moment.
 let isGoingBack = false;
 
+// What stopped the subject when the message on show was written.
+let causesAtMessage = null;
+
 const why = new Feed({
   bodies: [byId("subject-body")],
-  load: (signal) => get("why", { subject: current.subject }, signal),
+  async load(signal) {
+    const { subject } = current;
+    const found = await get("why", { subject }, signal);
+    return { ...found, customer: await loadCustomer(subject, signal) };
+  },
   show(found) {
     render(byId("subject-heading"), found.reference);
     render(byId("subject-body"), findings(found));
     byId("actions").hidden = false;
+    // A message that says "would pass" must not stay above a summary that says otherwise.
+    if (causesAtMessage !== null && causesAtMessage !== causesIn(found)) {
+      causesAtMessage = null;
+      render(byId("outcome"));
+    }
+    if (!current.hasCharts) {
+      current.hasCharts = true;
+      charts.start();
+    }
   },
 });
+
+const charts = new Feed({
+  bodies: [],
+  intervalMs: 15_000,
+  load: async (signal) => why.data && loadCharts(why.data.customer, signal),
+  show: () => why.data && render(byId("subject-body"), findings(why.data)),
+});
+
+const causesIn = (found) => found.blocked_by.map(({ cause, subject }) => cause + subject).join();
 
 export function closeLookUp() {
   cancelConfirmation();
@@ -66,7 +92,9 @@ function recordInHistory() {
 }
 
 function lookUp(subject) {
-  current = { subject };
+  current = { subject, grantId: newGrantId() };
+  causesAtMessage = null;
+  charts.stop();
   recordInHistory();
   render(byId("subject-heading"), subject);
   render(byId("outcome"));
@@ -79,11 +107,18 @@ function lookUp(subject) {
   dialog.showModal();
 }
 
+/** A grant that is sent again after a lost answer has the same id, and so counts once. */
+function newGrantId() {
+  return `dashboard-${crypto.getRandomValues(new BigUint64Array(1))[0].toString(16)}`;
+}
+
 function findings(found) {
-  const { summary, blocked_by: blocks, related, limits, reasons } = found;
+  const { summary, blocked_by: blocks, related, reasons, customer } = found;
+  const unblockedTone = found.would_pass ? "good" : "warning";
   const figure = (label, value) => h("div", {}, h("dt", {}, label), h("dd", {}, whole(value)));
   return [
-    h("p", { id: "summary", class: blocks.length > 0 ? "bad" : "good" }, withCode(summary)),
+    h("p", { id: "summary", class: blocks.length > 0 ? "bad" : unblockedTone }, withCode(summary)),
+    plan(customer),
     h("ul", { id: "standing" }, blocks.map((block) => blockItem(block, found)), otherItems(found)),
     related.length > 0 && h("div", { id: "related", "data-key": "related" },
       h("h3", {}, "Callers lately refused at this address"),
@@ -94,10 +129,7 @@ function findings(found) {
       figure("Strikes", found.strikes),
       figure("Automatic bans", found.ban_count)),
     reasonTags(reasons),
-    h("h3", {}, "Limits in use"),
-    limits.length === 0
-      ? h("p", { class: "note" }, "None.")
-      : h("ul", { id: "limits", class: "rows", "data-key": "limits" }, limits.map(limitRow)),
+    details(customer, charts.data),
   ];
 }
 
@@ -116,7 +148,7 @@ function blockItem({ cause, subject, rule, detail, seconds_left: left, fix, ...b
     ![found.subject, "global"].includes(subject) && ["Look up ", subjectButton(subject)],
     h("span", { class: "note" },
       h("b", {}, block.can_unblock ? "Unblock lifts this. " : "Unblock can’t lift this. "),
-      withCode(sentence(fix))));
+      !block.can_unblock && withButtons(sentence(fix), found.subject)));
 }
 
 /** What holds for the subject without stopping it, such as a ban that an allowance outweighs. */
@@ -132,31 +164,26 @@ function otherItems({ listed, allowed_for: allowedFor, bans, blocked_by: blocks 
   ];
 }
 
-function limitRow({ rule, tier, limit, used, remaining, reset_after: resetAfter, shadow }) {
-  const colour = `${remaining === 0 ? "throttle" : "allow"}${shadow ? " shadow" : ""}`;
-  return h("li", {},
-    h("div", {},
-      h("b", {}, rule),
-      tier && h("span", { class: "tag" }, tier),
-      shadow && h("span", { class: "tag outline" }, "shadow"),
-      h("p", { class: "note" },
-        `${limit}: ${whole(used)} used, full again in ${duration(resetAfter)}`,
-        shadow && ". It refuses nothing.")),
-    h("div", { class: "figure" },
-      h("b", {}, `${whole(remaining)} left`), meter(used / (used + remaining || 1), colour)));
-}
-
 async function submit(form, send) {
   const lookedUp = current;
   const fields = Object.fromEntries([...new FormData(form)].filter(([, value]) => value));
+  const { action } = form.dataset;
+  if (action === "grant") Object.assign(fields, { amount: Number(fields.amount), id: current.grantId });
   report(byId("outcome"), { tone: "plain", message: "Working…" });
-  const answer = await send(form.dataset.action, { subject: why.data.reference, ...fields })
-    .catch(failure);
+  const answer = await send(action, { subject: why.data.reference, ...fields }).catch(failure);
   if (current !== lookedUp) return;
-  if (answer?.reference) why.accept(answer);
+  if (action === "grant" && answer?.subject) current.grantId = newGrantId();
+  if (answer?.reference) {
+    why.accept({ ...answer, customer: why.data.customer });
+    causesAtMessage = causesIn(answer);
+  }
   report(byId("outcome"), answer ?? { tone: "plain", message: "Cancelled. Nothing was changed." });
 }
 
+session.addEventListener("posted", () => {
+  causesAtMessage = null;
+  why.refresh();
+});
 onClick(document, "subject", lookUp);
 byId("look-up").addEventListener("submit", (event) => {
   event.preventDefault();
@@ -196,6 +223,7 @@ dialog.addEventListener("close", () => {
   // The event comes late, perhaps after the next look-up has begun.
   if (dialog.open) return;
   why.stop();
+  charts.stop();
   current = null;
   recordInHistory();
   // The browser gives the focus back to the row that was chosen, unless that has left its list.

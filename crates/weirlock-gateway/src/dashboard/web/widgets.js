@@ -1,6 +1,6 @@
 // Small pieces that several sections show.
 
-import { h, svg } from "./dom.js";
+import { h, render, svg } from "./dom.js";
 import { duration, whole } from "./format.js";
 
 /** In the order of stacking. `would` is the label in shadow mode. */
@@ -27,6 +27,7 @@ const SIGNALS = {
   probe: ["Probes", "It asks for secrets, or for other software’s admin pages"],
   login_failure: ["Failed logins", "Its logins mostly fail"],
   unanswered: ["Unanswered", "It keeps going without answering its challenge"],
+  listed: ["Listed", "Its address is on one of the policy’s lists"],
   reported: ["Reported", "The app reported it"],
 };
 
@@ -39,14 +40,37 @@ export function verdictName({ verdict, shadow }) {
 
 export const verdictLabel = (of) => h("span", { class: `key ${colour(of)}` }, verdictName(of));
 
-/** Opens the subject's look-up. */
+/** Whether it is neither a tier, everyone, nor a number of subjects. */
+export const isOneClient = (subject) => !/^(tier:|everyone$|\d)/.test(subject);
+
+/** Opens the subject's look-up, if it has one. */
 export function subjectButton(subject) {
+  if (!isOneClient(subject)) return h("span", { class: "mono" }, subject);
   return h("button", { class: "link mono", "data-subject": subject }, subject);
 }
 
 /** A sentence from the server, with the commands that it puts in backticks set as code. */
 export function withCode(text) {
   return text.split(/`([^`]+)`/).map((part, at) => (at % 2 === 1 ? h("code", {}, part) : part));
+}
+
+const BUTTONS = {
+  allow: "Allow", grant: "Grant", limit: "Set limit", reset: "Reset", unban: "Unban", unblock: "Unblock",
+};
+const COMMAND = /([Rr]un )?`weirlock (allow|grant|limit|reset|unban|unblock) (?:'([^']*)'|([^ `]+))[^`]*`/g;
+
+/** Like `withCode`, but names the button that does what a command does. `shown` is whose those are. */
+export function withButtons(text, shown) {
+  return withCode(text.replace(COMMAND, (_, run = "", command, quoted, plain) => {
+    const [subject] = (quoted ?? plain).split(" ");
+    const verb = { "Run ": "Press ", "run ": "press " }[run] ?? "";
+    return `${verb}“${BUTTONS[command]}”${subject === shown ? "" : ` on ${subject}`}`;
+  }));
+}
+
+/** Gives `select` these options, and keeps its choice. */
+export function setOptions(select, values) {
+  render(select, values.map((value) => h("option", { value, "data-key": value }, value)));
 }
 
 /** An error as the system gave it, to go under a sentence that explains it. */
