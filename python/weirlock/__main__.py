@@ -8,9 +8,9 @@ from weirlock import _native
 
 def report_routes(app: str, is_factory: bool, as_json: bool) -> int:
     """Run `weirlock routes`. Only this command needs Starlette, which is slow to import."""
-    from weirlock._asgi import route_report
+    from weirlock import _route_report
 
-    return route_report.report_routes(app, is_factory, as_json)
+    return _route_report.report_routes(app, is_factory, as_json)
 
 
 def main() -> int:

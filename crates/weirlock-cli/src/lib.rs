@@ -3,6 +3,7 @@
 //! Only the command line is stable between releases. This crate's Rust API is not.
 
 mod arguments;
+mod listings;
 mod log;
 mod on_call;
 mod policy;
@@ -10,6 +11,7 @@ mod replay;
 mod report;
 mod serve;
 mod suggest;
+mod usage;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -29,7 +31,7 @@ pub type Routes<'a> = &'a dyn Fn(&str, bool, bool) -> u8;
 pub fn run(arguments: impl IntoIterator<Item = OsString>, routes: Option<Routes<'_>>) -> u8 {
     let arguments: Vec<_> = arguments.into_iter().collect();
     if has_stray_url(&arguments) {
-        eprintln!("error: a store's URL goes after --store");
+        eprintln!("error: a store's URL goes after --store, and a ledger's after --ledger");
         return 2;
     }
     let arguments = match Arguments::try_parse_from(arguments) {
@@ -48,7 +50,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>, routes: Option<Routes<
         (Command::Suggest { logs }, _) => suggest::run(&logs),
         (Command::Serve(options), _) => serve::gateway(options, &target, json),
         (Command::Dashboard(options), _) => serve::dashboard(options, &target, json),
-        (Command::OnCall(command), _) => on_call::run(command, &target),
+        (Command::OnCall(command), _) => on_call::run(command, &target, json),
         (Command::Schema, _) => {
             Ok(Report::verbatim(&format!("{:#}", weirlock_core::policy::schema())))
         }

@@ -5,14 +5,14 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use weirlock::door::{Action, Console, Details, Effect, span};
-use weirlock::{Allowance, Ban, Blocker, Error, Finding, Operator, Override, Severity};
+use weirlock::{Blocker, Error, Operator};
 use weirlock_core::abuse::manual::MAX_BLOCK_LIST_SIZE;
-use weirlock_core::text::quoted;
 
 use crate::arguments::{DEFAULT_POLICY, OnCall, Target};
-use crate::report::{Failure, Report, columns, counted};
+use crate::report::{Failure, Report, counted};
+use crate::{listings, usage};
 
 pub(crate) fn operator(target: &Target) -> Result<Operator, Failure> {
     target.builder().operator().map_err(|error| match error {
@@ -25,10 +25,11 @@ pub(crate) fn operator(target: &Target) -> Result<Operator, Failure> {
     })
 }
 
-pub(crate) fn run(command: OnCall, target: &Target) -> Result<Report, Failure> {
+pub(crate) fn run(command: OnCall, target: &Target, json: bool) -> Result<Report, Failure> {
     let operator =
         Console::from(operator(target)?).warning_through(|warning| eprintln!("warning: {warning}"));
-    if !matches!(command, OnCall::Doctor)
+    // The ledger's commands work while the store is down.
+    if !matches!(command, OnCall::Doctor | OnCall::Grant { .. } | OnCall::Usage(_))
         && let Some(warning) = operator.unused_store_warning()?
     {
         eprintln!("warning: {warning}: is --name right?");
@@ -37,7 +38,7 @@ pub(crate) fn run(command: OnCall, target: &Target) -> Result<Report, Failure> {
         command,
         OnCall::Why { .. } | OnCall::Unblock { .. } | OnCall::Ban { .. } | OnCall::Allow { .. }
     );
-    if needs_lists && operator.lacks_lists()? {
+    if needs_lists && operator.lacks_lists() {
         eprintln!(
             "warning: the app's allow and deny lists take priority, and this command can't see \
              them without --policy"
@@ -62,14 +63,8 @@ pub(crate) fn run(command: OnCall, target: &Target) -> Result<Report, Failure> {
             Ok(Report::new(text, json!({ "banned": count })))
         }
         OnCall::Ban { subject, duration, reason, yes, .. } => {
-            let subject = subject.unwrap_or_default();
-            let reason = reason.unwrap_or_default();
-            match operator.wide_ban_warning(&subject)? {
-                Some(warning) if !yes => {
-                    Err(Failure::usage(format!("{warning}. To ban them all, add --yes")))
-                }
-                _ => act(&operator, &subject, Action::Ban { duration, reason: &reason }),
-            }
+            let action = Action::Ban { duration, reason: &reason.unwrap_or_default() };
+            act_if_confirmed(&operator, &subject.unwrap_or_default(), action, yes)
         }
         OnCall::Unban { from: Some(file), .. } => {
             let counts = operator.unban_list(&read_list(&file)?);
@@ -89,7 +84,9 @@ pub(crate) fn run(command: OnCall, target: &Target) -> Result<Report, Failure> {
         OnCall::Unban { subject, .. } => {
             act(&operator, &subject.unwrap_or_default(), Action::Unban)
         }
-        OnCall::Allow { subject, duration } => act(&operator, &subject, Action::Allow(duration)),
+        OnCall::Allow { subject, duration, yes } => {
+            act_if_confirmed(&operator, &subject, Action::Allow(duration), yes)
+        }
         OnCall::Disallow { subject } => act(&operator, &subject, Action::Disallow),
         OnCall::Reset { subject } => act(&operator, &subject, Action::Reset),
         OnCall::Limit { from: Some(file), duration, .. } => {
@@ -99,31 +96,24 @@ pub(crate) fn run(command: OnCall, target: &Target) -> Result<Report, Failure> {
             Ok(Report::new(text, json!({ "set": count })))
         }
         OnCall::Limit { subject, rule, limit, duration, .. } => {
-            let subject = subject.unwrap_or_default();
-            let rule = rule.unwrap_or_default();
-            let state = match limit {
-                Some(limit) => {
-                    operator.set_limit(&subject, &rule, &limit, duration)?;
-                    format!("has {limit} under {} {}", quoted(&rule), span(duration))
-                }
-                None if operator.clear_limit(&subject, &rule)? => {
-                    format!("has the usual limit under {} again", quoted(&rule))
-                }
-                None => {
-                    let subject = operator.subject(&subject)?;
-                    return Err(Failure::new(format!(
-                        "{subject} has no override under {}",
-                        quoted(&rule)
-                    )));
-                }
-            };
-            let subject = operator.subject(&subject)?;
-            Ok(Report::new(format!("{subject} {state}."), json!({ "subject": subject.as_str() })))
+            let rule = &rule.unwrap_or_default();
+            let action = Action::Limit { rule, limit: limit.as_deref(), duration };
+            act(&operator, &subject.unwrap_or_default(), action)
         }
-        OnCall::Overrides => Ok(overrides(&operator.overrides()?)),
-        OnCall::Allowances => Ok(allowances(&operator.allowances()?)),
-        OnCall::Bans => Ok(bans(&operator.bans()?)),
-        OnCall::Doctor => Ok(doctor(&operator.doctor())),
+        OnCall::Mode { rule: Some(rule), mode, duration, .. } => {
+            act(&operator, "everyone", Action::Mode { rule: &rule, mode, duration })
+        }
+        OnCall::Mode { .. } => Ok(listings::modes(&operator.modes()?)),
+        OnCall::Grant { subject, rule, amount, id, duration } => {
+            act(&operator, &subject, Action::Grant { rule: &rule, amount, id: &id, duration })
+        }
+        OnCall::Audit { subject } => Ok(listings::audit(&operator.audit(subject.as_deref())?)),
+        OnCall::Undo { id } => act(&operator, "", Action::Undo(id)),
+        OnCall::Usage(options) => usage::run(&operator, options, json),
+        OnCall::Overrides => Ok(listings::overrides(&operator.overrides()?)),
+        OnCall::Allowances => Ok(listings::allowances(&operator.allowances()?)),
+        OnCall::Bans => Ok(listings::bans(&operator.bans()?)),
+        OnCall::Doctor => Ok(listings::doctor(&operator.doctor())),
     }
 }
 
@@ -137,22 +127,35 @@ struct Changed<'a> {
     blocked_by: &'a [Blocker],
 }
 
+fn act_if_confirmed(
+    operator: &Console,
+    subject: &str,
+    action: Action<'_>,
+    is_confirmed: bool,
+) -> Result<Report, Failure> {
+    match operator.warning(subject, action)? {
+        Some(warning) if warning.is_grave && !is_confirmed => {
+            Err(Failure::usage(format!("{}. If you mean that, add --yes", warning.text)))
+        }
+        _ => act(operator, subject, action),
+    }
+}
+
 /// Carries out `action`. The exit status is 1 if `unblock` could lift none of the subject's
-/// blockers, or if `disallow` found no allowance.
+/// blockers, or if there was no allowance, override or mode to end.
 fn act(operator: &Console, subject: &str, action: Action<'_>) -> Result<Report, Failure> {
-    let Effect { changed, message, standing, details } = operator.act(subject, action)?;
-    let json = json!(Changed {
-        details,
-        subject: &standing.subject,
-        changed,
-        blocked_by: &standing.blocked_by,
-    });
-    let has_failed = match action {
-        Action::Unblock => !changed && !standing.blocked_by.is_empty(),
-        Action::Disallow => !changed,
-        _ => false,
-    };
-    Ok(Report { status: has_failed.into(), ..Report::new(message, json) })
+    let Effect { changed, message, subject, standing, details, .. } =
+        operator.act(subject, action)?;
+    let blocked_by = standing.as_ref().map_or(&[][..], |standing| &standing.blocked_by);
+    let json = json!(Changed { details, subject: &subject, changed, blocked_by });
+    match action {
+        Action::Limit { .. } | Action::Mode { .. } if !changed => Err(Failure::new(message)),
+        Action::Unblock if !changed && !blocked_by.is_empty() => {
+            Ok(Report { status: 1, ..Report::new(message, json) })
+        }
+        Action::Disallow if !changed => Ok(Report { status: 1, ..Report::new(message, json) }),
+        _ => Ok(Report::new(message, json)),
+    }
 }
 
 /// Adds the `file` and the `outcome`, such as "nobody was banned", to an error about its contents.
@@ -174,43 +177,4 @@ fn read_list(path: &Path) -> Result<Vec<u8>, Failure> {
         .and_then(|source| source.take(MAX_BLOCK_LIST_SIZE as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| Failure::usage(format!("can't read {}: {error}", path.display())))?;
     Ok(bytes)
-}
-
-fn allowances(all: &[Allowance]) -> Report {
-    let row = |each: &Allowance| [each.subject.clone(), span(Some(each.time_left))];
-    let heading = ["SUBJECT", "TIME"].map(String::from);
-    let rows: Vec<_> = [heading].into_iter().chain(all.iter().map(row)).collect();
-    let text = if all.is_empty() { "There are no allowances.".into() } else { columns(&rows) };
-    Report::new(text, json!({ "allowances": all }))
-}
-
-fn bans(bans: &[Ban]) -> Report {
-    let row = |ban: &Ban| {
-        [ban.subject.clone(), ban.kind.to_string(), ban.describe_time_left(), ban.reason.clone()]
-    };
-    let heading = ["SUBJECT", "KIND", "TIME", "REASON"].map(String::from);
-    let rows: Vec<_> = [heading].into_iter().chain(bans.iter().map(row)).collect();
-    let text = if bans.is_empty() { "Nobody is banned.".into() } else { columns(&rows) };
-    Report::new(text, json!({ "bans": bans }))
-}
-
-fn overrides(all: &[Override]) -> Report {
-    let row =
-        |o: &Override| [o.subject.clone(), o.rule.clone(), o.limit.clone(), span(o.time_left)];
-    let heading = ["SUBJECT", "RULE", "LIMIT", "TIME"].map(String::from);
-    let rows: Vec<_> = [heading].into_iter().chain(all.iter().map(row)).collect();
-    let text = if all.is_empty() { "There are no overrides.".into() } else { columns(&rows) };
-    Report::new(text, json!({ "overrides": all }))
-}
-
-fn doctor(findings: &[Finding]) -> Report {
-    let severity = |finding: &Finding| format!("{:?}", finding.severity).to_lowercase();
-    let rows = findings.iter().flat_map(|finding| {
-        let fix = finding.fix.map(|fix| [String::new(), String::new(), format!("fix: {fix}")]);
-        [[severity(finding), finding.check.into(), finding.detail.clone()]].into_iter().chain(fix)
-    });
-    let object = |f: &Finding| json!({ "check": f.check, "severity": severity(f), "detail": f.detail, "fix": f.fix });
-    let failed = findings.iter().any(|finding| finding.severity == Severity::Failure);
-    let json = json!({ "findings": findings.iter().map(object).collect::<Value>() });
-    Report { status: failed.into(), ..Report::new(columns(&rows.collect::<Vec<_>>()), json) }
 }

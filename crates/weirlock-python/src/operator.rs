@@ -3,10 +3,12 @@
 use pyo3::prelude::*;
 use serde::Serialize;
 use weirlock::Error;
+use weirlock_core::MAX_AMOUNT;
 
+use crate::caller::id_text;
 use crate::engine::Engine;
 use crate::errors::exception;
-use crate::numbers::duration;
+use crate::numbers::{duration, whole_number};
 
 #[pyclass(frozen)]
 pub(crate) struct Operator(Py<Engine>);
@@ -94,6 +96,62 @@ impl Operator {
 
     fn clear_limit(&self, py: Python<'_>, subject: &str, rule: &str) -> PyResult<bool> {
         self.run(py, |operator| operator.clear_limit(subject, rule))
+    }
+
+    fn grant(
+        &self,
+        py: Python<'_>,
+        subject: &str,
+        rule: &str,
+        amount: &Bound<'_, PyAny>,
+        id: &Bound<'_, PyAny>,
+        length: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<bool> {
+        let amount = whole_number(amount, "an amount", MAX_AMOUNT)?;
+        let id = id_text(id, "an id")?;
+        let length = length.map(duration).transpose()?;
+        self.run(py, |operator| operator.grant(subject, rule, amount, &id, length))
+    }
+
+    /// Whether the report may be behind, and its rows.
+    fn report(
+        &self,
+        py: Python<'_>,
+        rule: &str,
+        period: &str,
+        subject: Option<&str>,
+        by: Option<&str>,
+    ) -> PyResult<(bool, Vec<String>)> {
+        self.run(py, |operator| {
+            let report =
+                operator.report(rule, period.parse()?, subject, by.map(str::parse).transpose()?)?;
+            let may_be_behind = report.may_be_behind();
+            let rows = report.map(|row| Ok(json(&row?))).collect::<Result<_, Error>>()?;
+            Ok((may_be_behind, rows))
+        })
+    }
+
+    fn set_mode(
+        &self,
+        py: Python<'_>,
+        rule: &str,
+        mode: &str,
+        length: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<()> {
+        let length = length.map(duration).transpose()?;
+        self.run(py, |operator| operator.set_mode(rule, mode.parse()?, length))
+    }
+
+    fn clear_mode(&self, py: Python<'_>, rule: &str) -> PyResult<bool> {
+        self.run(py, |operator| operator.clear_mode(rule))
+    }
+
+    fn modes(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        Ok(self.run(py, |operator| operator.modes())?.iter().map(json).collect())
+    }
+
+    fn audit(&self, py: Python<'_>, subject: Option<&str>) -> PyResult<Vec<String>> {
+        Ok(self.run(py, |operator| operator.audit(subject))?.iter().map(json).collect())
     }
 
     fn overrides(&self, py: Python<'_>) -> PyResult<Vec<String>> {

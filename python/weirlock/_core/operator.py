@@ -4,16 +4,21 @@ import json
 from datetime import timedelta
 from os import PathLike
 from pathlib import Path
+from typing import Literal
+from uuid import UUID
 
 from weirlock import _native
 from weirlock._core.door import Door
+from weirlock._core.report import Report, read_row, read_time
 from weirlock._core.standing import (
     Allowance,
+    AuditEntry,
     Ban,
     Blocker,
     Explanation,
     LimitUsage,
     Override,
+    RuleMode,
     Unbanned,
     Unblocked,
 )
@@ -98,12 +103,68 @@ class Operator:
         The override beats both the tier's limit and `Caller(limits=)`. If it has the same period as
         one of the rule's limits, it replaces that limit alone, and the subject keeps its count.
         Otherwise it replaces them all. An invalid rule or limit raises `ValueError`.
+
+        The subject may also be "tier:NAME" or "everyone". Each client then has this limit by
+        itself, unless it has its own.
         """
         self._native.set_limit(subject, rule, limit, duration)
 
     def clear_limit(self, subject: str, rule: str) -> bool:
         """Remove the override that `set_limit` has set. Return whether there was one."""
         return self._native.clear_limit(subject, rule)
+
+    def set_mode(
+        self,
+        rule: str,
+        mode: Literal["enforce", "shadow"],
+        *,
+        duration: str | timedelta | None = None,
+    ) -> None:
+        """Put `rule` in this `mode` on every host, for a `duration`. None means no end."""
+        self._native.set_mode(rule, mode, duration)
+
+    def clear_mode(self, rule: str) -> bool:
+        """Give `rule` the policy's mode again. Return whether `set_mode` had set another."""
+        return self._native.clear_mode(rule)
+
+    def modes(self) -> list[RuleMode]:
+        """List the modes that `set_mode` has set, and that are still in force."""
+        return [RuleMode(**json.loads(each)) for each in self._native.modes()]
+
+    def audit(self, subject: str | None = None) -> list[AuditEntry]:
+        """List the latest 5,000 changes, the newest first: only those for `subject`, if given."""
+        rows = map(json.loads, self._native.audit(subject))
+        return [AuditEntry(**{**row, "when": read_time(row["when"])}) for row in rows]
+
+    def grant(
+        self,
+        subject: str,
+        rule: str,
+        amount: int,
+        *,
+        id: str | int | UUID,
+        duration: str | timedelta | None = None,
+    ) -> bool:
+        """Give `subject` credits under `rule`, for a `duration` such as "30d". None means no end.
+
+        The same `id` counts once for a subject and a rule, so a payment's webhook may repeat.
+        Returns whether the id was new. The grant is safe once this has returned. It needs a ledger.
+        """
+        return self._native.grant(subject, rule, amount, id, duration)
+
+    def report(
+        self,
+        rule: str,
+        period: Literal["current", "previous"] = "current",
+        subject: str | None = None,
+        by: str | None = None,
+    ) -> Report:
+        """What each subject has used under `rule`, in its own billing `period`. It needs a ledger.
+
+        `by` splits each row: by "caller", "day" or a label, such as "label.model".
+        """
+        may_be_behind, rows = self._native.report(rule, period, subject, by)
+        return Report(map(read_row, rows), may_be_behind=may_be_behind)
 
     def overrides(self) -> list[Override]:
         """List the overrides that `set_limit` has set, and that are still in force."""

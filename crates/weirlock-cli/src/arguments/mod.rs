@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use weirlock::{Builder, Shield};
+use weirlock::{Builder, Mode, Part, Period, Shield};
 use weirlock_core::text::Mistake;
 use weirlock_core::time::parse_duration;
 
-pub(crate) use self::serve::{FrontProxy, Serve, Show};
+pub(crate) use self::serve::{FrontProxy, Serve, Show, Tls};
 
 pub(crate) const DEFAULT_POLICY: &str = "weirlock.toml";
 const LOGS: &str = "Common, combined or JSON logs, or those of a proxy or CDN, plain or gzipped, or - for standard input";
@@ -39,7 +39,7 @@ pub(crate) struct Arguments {
 
 #[derive(Debug, Clone, Args)]
 pub(crate) struct Target {
-    /// The policy file [default: weirlock.toml, if there is one]
+    /// The policy file, or its URL [default: weirlock.toml, if there is one]
     #[arg(long, global = true, value_name = "FILE", display_order = 10)]
     pub(crate) policy: Option<PathBuf>,
     /// The store, in place of the policy's or WEIRLOCK_STORE
@@ -48,6 +48,9 @@ pub(crate) struct Target {
     /// The app's name in the store, in place of the policy's
     #[arg(long, global = true, display_order = 12)]
     pub(crate) name: Option<String>,
+    /// The ledger, in place of the policy's
+    #[arg(long, global = true, value_name = "URL", display_order = 12)]
+    pub(crate) ledger: Option<String>,
 }
 
 #[derive(Debug, Subcommand)]
@@ -77,7 +80,7 @@ pub(crate) enum Command {
         #[arg(value_name = "LOG", default_value = "-", help = LOGS)]
         logs: Vec<PathBuf>,
     },
-    /// Protect any HTTP server, as a reverse proxy or as a proxy's check endpoint
+    /// Protect any HTTP server, as a reverse proxy, a proxy's check endpoint or an API for meters
     #[command(
         after_help = "Example: weirlock serve --upstream http://127.0.0.1:8000 --limit 100/minute"
     )]
@@ -151,7 +154,7 @@ pub(crate) enum OnCall {
         /// A note for whoever looks next at this ban
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
-        /// Confirm a ban on a range wider than an IPv4 /8 or an IPv6 /16
+        /// Confirm a ban on a range wider than an IPv4 /8 or an IPv6 /16, or one that shortens a ban without end
         #[arg(long)]
         yes: bool,
     },
@@ -172,6 +175,9 @@ pub(crate) enum OnCall {
         /// For how long, such as 2h
         #[arg(long = "for", value_name = "TIME", value_parser = duration)]
         duration: Duration,
+        /// Confirm an allowance for a range wider than an IPv4 /8 or an IPv6 /16
+        #[arg(long)]
+        yes: bool,
     },
     /// End a subject's allowance, which the command allow gave it
     Disallow {
@@ -186,10 +192,10 @@ pub(crate) enum OnCall {
         #[arg(help = SUBJECT)]
         subject: String,
     },
-    /// Set one subject's own limit under a rule, or clear it
+    /// Change a rule's limit for one subject, a tier or everyone, or change it back
     #[command(after_help = "Example: weirlock limit user:42 site 9000/minute --for 30d")]
     Limit {
-        #[arg(help = SUBJECT, required_unless_present = "from")]
+        #[arg(help = format!("{SUBJECT}. Or tier:NAME or everyone, for each of those clients"), required_unless_present = "from")]
         subject: Option<String>,
         /// The rule's name
         #[arg(required_unless_present = "from")]
@@ -207,12 +213,82 @@ pub(crate) enum OnCall {
         #[arg(long, value_name = "FILE", conflicts_with = "subject")]
         from: Option<PathBuf>,
     },
-    /// List the limits that were set for single subjects
+    /// Switch a rule to shadow mode or enforce it, or list the rules that are switched
+    #[command(after_help = "Example: weirlock mode search shadow --for 1h")]
+    Mode {
+        /// The rule's name
+        #[arg(requires = "change")]
+        rule: Option<String>,
+        /// shadow or enforce
+        #[arg(group = "change")]
+        mode: Option<Mode>,
+        /// For how long, such as 1h [default: no end]
+        #[arg(long = "for", value_name = "TIME", value_parser = duration, requires = "mode")]
+        duration: Option<Duration>,
+        /// Go back to the policy's mode
+        #[arg(long, group = "change", requires = "rule")]
+        clear: bool,
+    },
+    /// List who has changed what, the newest first
+    Audit {
+        /// Only the changes for this subject
+        subject: Option<String>,
+    },
+    /// Take back a change that the command audit lists
+    Undo {
+        /// The change's number
+        id: u64,
+    },
+    /// Give a customer credits, which are used when its quota is used up
+    #[command(after_help = "Example: weirlock grant group:org/acme tokens 5000000 --id payment-77")]
+    Grant {
+        /// A caller or a group, such as user:42 or group:org/acme
+        subject: String,
+        /// The rule's name
+        rule: String,
+        /// How many credits
+        #[arg(value_parser = amount)]
+        amount: u64,
+        /// The same id counts only once, so the command is safe to repeat
+        #[arg(long)]
+        id: String,
+        /// For how long, such as 30d [default: no end]
+        #[arg(long = "for", value_name = "TIME", value_parser = duration)]
+        duration: Option<Duration>,
+    },
+    /// Print what each customer has used in a billing period
+    #[command(
+        after_help = "Example: weirlock usage tokens --period previous --by label.model --csv"
+    )]
+    Usage(Usage),
+    /// List the limits that the command limit has set
     Overrides,
     /// List the bans in force
     Bans,
     /// Check that the store can be reached and is set up well
     Doctor,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Usage {
+    /// The rule's name
+    pub(crate) rule: String,
+    /// Each customer's current billing period, or the previous one
+    #[arg(long, default_value = "current")]
+    pub(crate) period: Period,
+    /// Only this customer, such as group:org/acme
+    #[arg(long)]
+    pub(crate) subject: Option<String>,
+    /// Split each row by caller, day or a label, such as label.model
+    #[arg(long, value_name = "PART")]
+    pub(crate) by: Option<Part>,
+    /// Print CSV
+    #[arg(long)]
+    pub(crate) csv: bool,
+}
+
+fn amount(text: &str) -> Result<u64, &'static str> {
+    text.replace('_', "").parse().map_err(|_| "give a whole number, like 5000000 or 5_000_000")
 }
 
 pub(crate) fn duration(text: &str) -> Result<Duration, Mistake> {
@@ -228,8 +304,9 @@ pub(crate) fn completions(shell: clap_complete::Shell) -> String {
 impl Arguments {
     /// The flags that every command takes, and that were given in vain to this one.
     pub(crate) fn idle_flags(&self) -> impl Iterator<Item = &'static str> {
-        let Target { policy, store, name } = &self.target;
+        let Target { policy, store, name, ledger } = &self.target;
         let given = [
+            ("--ledger", ledger.is_some()),
             ("--store", store.is_some()),
             ("--name", name.is_some()),
             ("--policy", policy.is_some()),
@@ -238,8 +315,8 @@ impl Arguments {
             Command::Routes { .. }
             | Command::Suggest { .. }
             | Command::Schema
-            | Command::Completions { .. } => 3,
-            Command::Init { .. } | Command::Replay(_) => 2,
+            | Command::Completions { .. } => 4,
+            Command::Init { .. } | Command::Replay(_) => 3,
             _ => 0,
         };
         given.into_iter().take(idle).filter_map(|(flag, is_given)| is_given.then_some(flag))
@@ -259,6 +336,9 @@ impl Target {
         if let Some(url) = &self.store {
             builder = builder.store(url);
         }
+        if let Some(url) = &self.ledger {
+            builder = builder.ledger(url);
+        }
         if let Some(name) = &self.name {
             builder = builder.name(name);
         }
@@ -266,7 +346,7 @@ impl Target {
     }
 }
 
-/// Whether a Redis URL stands anywhere but after `--store`, where an error would repeat it,
+/// Whether a server's URL stands anywhere but after its option, where an error would repeat it,
 /// password and all.
 pub(crate) fn has_stray_url(words: &[OsString]) -> bool {
     words.windows(2).any(|pair| {
@@ -277,6 +357,8 @@ pub(crate) fn has_stray_url(words: &[OsString]) -> bool {
         };
         let scheme = value.split_once("://").map_or("", |(scheme, _)| scheme);
         let is_redis = ["redis", "valkey"].iter().any(|name| scheme.starts_with(name));
-        is_redis && !scheme.contains(' ') && option != "--store"
+        let is_stray = is_redis && option != "--store"
+            || scheme.starts_with("postgres") && option != "--ledger";
+        is_stray && !scheme.contains(' ')
     })
 }
