@@ -2,9 +2,9 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use http_body::{Body, Frame, SizeHint};
@@ -39,6 +39,14 @@ pub(super) struct Activity {
     /// begun.
     is_http1: AtomicBool,
     pub(super) place: Place,
+    pub(super) unsent: Unsent,
+}
+
+/// What is yet to be written of a connection's interim responses.
+#[derive(Default)]
+pub(super) struct Unsent {
+    pub(super) has_any: AtomicBool,
+    pub(super) bytes: Mutex<Vec<u8>>,
 }
 
 impl Activity {
@@ -54,7 +62,18 @@ impl Activity {
             is_blocked: Default::default(),
             is_http1,
             place,
+            unsent: Unsent::default(),
         })
+    }
+
+    /// It is true until a request shows otherwise.
+    pub(super) fn is_http1(&self) -> bool {
+        self.is_http1.load(Relaxed)
+    }
+
+    /// Whether the last write had to wait for the client.
+    pub(super) fn is_blocked(&self) -> bool {
+        self.is_blocked.load(Relaxed)
     }
 
     pub(super) fn start_request(self: &Arc<Self>, is_http1: bool) -> Running {
@@ -73,12 +92,12 @@ impl Activity {
     /// The connection's phase, and a number that changes whenever it makes progress. Bytes of a
     /// request's head don't count as progress, so a client can't stay by sending them slowly.
     pub(super) fn read(&self) -> (Phase, u32) {
-        if self.running.load(Relaxed) > 0 || self.is_blocked.load(Relaxed) {
+        if self.running.load(Relaxed) > 0 || self.is_blocked() {
             return (Phase::Busy, self.transfers.load(Relaxed));
         } else if self.uploads.load(Relaxed) > 0 {
             return (Phase::Discarding, self.transfers.load(Relaxed));
         }
-        let is_head = self.has_news.load(Relaxed) && self.is_http1.load(Relaxed);
+        let is_head = self.has_news.load(Relaxed) && self.is_http1();
         (if is_head { Phase::Head } else { Phase::Idle }, self.started.load(Relaxed))
     }
 

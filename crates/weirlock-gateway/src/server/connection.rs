@@ -8,7 +8,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderValue, Request, StatusCode, Version, header};
+use http::{HeaderValue, Method, Request, StatusCode, Version, header};
 use http_body::Body;
 use http_body_util::Either;
 use hyper::body::Incoming;
@@ -20,10 +20,10 @@ use tokio::time::{Instant, sleep};
 
 use super::activity::{Activity, ObservedStream, Phase};
 use super::admission::Place;
-use super::{Handler, Shared};
-use crate::reply::problem;
+use super::head::{self, MAX_HEAD_LENGTH};
+use super::interim::{Interim, InterimFirst, Stream};
+use super::{Handler, OverTls, Shared};
 
-const MAX_HEAD_LENGTH: usize = 64 << 10;
 const MAX_STREAMS: u32 = 128;
 const TICK: Duration = Duration::from_millis(500);
 /// While the server is full or draining, a connection without a request gets only this long. It is
@@ -43,6 +43,7 @@ pub(super) async fn serve(
 ) {
     let _ = stream.set_nodelay(true);
     let activity = Activity::new(place);
+    let Some(stream) = open(stream, &activity, &shared).await else { return };
     let requests = Arc::clone(&activity);
     let server = Arc::clone(&shared);
     let service = service_fn(move |mut request: Request<Incoming>| {
@@ -50,16 +51,25 @@ pub(super) async fn serve(
         let running = requests.start_request(is_http1);
         let is_last = is_http1 && *server.draining.borrow();
         request.extensions_mut().insert(peer);
+        if server.tls.is_some() {
+            request.extensions_mut().insert(OverTls);
+            head::mark_as_secure(&mut request);
+        }
+        if request.version() == Version::HTTP_11 && request.method() == Method::GET {
+            request.extensions_mut().insert(Interim(Arc::clone(&requests)));
+        }
         if !request.body().is_end_stream() {
             // A refused upload is still read once the response has gone.
             request.extensions_mut().insert(Arc::new(requests.start_upload()));
         }
-        // hyper checks its own size limit only between reads, so a longer head can get through.
-        let response = (head_length(&request) <= MAX_HEAD_LENGTH).then(|| handler.handle(request));
+        let response = match head::refusal(&request) {
+            Some(refusal) => Err(Box::new(refusal)),
+            None => Ok(handler.handle(request)),
+        };
         async move {
             let mut response = match response {
-                Some(response) => response.await?.map(Either::Left),
-                None => problem(431, "A request's head is 64 KB at most").map(Either::Right),
+                Ok(response) => response.await?.map(Either::Left),
+                Err(refusal) => refusal.map(Either::Right),
             };
             if is_last && response.status() != StatusCode::SWITCHING_PROTOCOLS {
                 response
@@ -77,13 +87,14 @@ pub(super) async fn serve(
         .http2()
         .max_header_list_size(MAX_HEAD_LENGTH as u32)
         .max_concurrent_streams(MAX_STREAMS);
-    let stream = TokioIo::new(ObservedStream::new(stream, &activity));
+    let stream = TokioIo::new(InterimFirst { stream, activity: Arc::clone(&activity) });
     let mut connection = pin!(builder.serve_connection_with_upgrades(stream, service));
     tokio::select! {
         biased;
         _ = connection.as_mut() => return,
         () = activity.place.newcomer.displaced.notified() => if activity.read() == (Phase::Head, 0) { return },
         phase = timed_out(&activity, &shared) => if phase != Phase::Idle { return },
+        () = must_go_away(&activity, &shared) => {}
     }
     connection.as_mut().graceful_shutdown();
     tokio::select! {
@@ -92,9 +103,27 @@ pub(super) async fn serve(
     }
 }
 
-fn head_length(request: &Request<Incoming>) -> usize {
-    let lines = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + 4);
-    lines.sum::<usize>() + request.uri().path_and_query().map_or(0, |target| target.as_str().len())
+/// Makes any TLS handshake. Its time counts as that of the first request's head.
+async fn open(
+    stream: TcpStream,
+    activity: &Arc<Activity>,
+    shared: &Shared,
+) -> Option<Box<dyn Stream>> {
+    let stream = ObservedStream::new(stream, activity);
+    let Some(tls) = &shared.tls else { return Some(Box::new(stream)) };
+    tokio::select! {
+        secured = Box::pin(tls.accept(stream)) => Some(Box::new(secured.ok()?)),
+        () = activity.place.newcomer.displaced.notified() => None,
+        _ = timed_out(activity, shared) => None,
+    }
+}
+
+/// Ends when the server is draining, if the connection is HTTP/2. That has no header to say so with.
+async fn must_go_away(activity: &Activity, shared: &Shared) {
+    let _ = shared.draining.subscribe().wait_for(|is_draining| *is_draining).await;
+    while activity.is_http1() {
+        sleep(TICK).await;
+    }
 }
 
 /// Ends when the connection has been in one phase for too long, and says in which.

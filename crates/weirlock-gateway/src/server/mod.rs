@@ -1,15 +1,19 @@
-//! An HTTP/1.1 and cleartext HTTP/2 server. It limits its connections, and lets requests finish
+//! An HTTP/1.1 and HTTP/2 server, with or without TLS. It limits its connections, and lets requests finish
 //! when it is told to stop.
 
 mod activity;
 mod admission;
 mod connection;
+pub(crate) mod head;
+mod interim;
 pub(crate) mod system;
+mod tls;
+mod workers;
 
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -17,16 +21,17 @@ use http::{Request, Response};
 use http_body::Body;
 use hyper::body::Incoming;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio_rustls::TlsAcceptor;
 use weirlock_core::Subject;
 
 use self::admission::{Shares, Sharing};
+pub(crate) use self::interim::Interim;
 use self::system::{StopSignals, raise_file_limit, stop_signals};
+pub use self::tls::Certificate;
+pub(crate) use self::workers::{Workers, runtime};
 use crate::Log;
 
-/// Kubernetes kills a pod 30 seconds after it has asked it to stop.
-const DRAIN_TIME: Duration = Duration::from_secs(25);
 /// Descriptors that are kept for the store, the log and the like.
 const SPARE_FILES: u64 = 100;
 
@@ -39,14 +44,25 @@ pub struct Limits {
     pub header_time: Duration,
     /// How long a connection may go without sending or receiving anything.
     pub idle_time: Duration,
+    /// How long the requests in progress may take to end, once the server is told to stop.
+    pub shutdown_time: Duration,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        let [header_time, idle_time] = [10, 75].map(Duration::from_secs);
-        Self { connections: 10_000, header_time, idle_time }
+        Self {
+            connections: 10_000,
+            header_time: Duration::from_secs(10),
+            idle_time: Duration::from_secs(75),
+            // Kubernetes kills a pod 30 seconds after it has asked it to stop.
+            shutdown_time: Duration::from_secs(25),
+        }
     }
 }
+
+/// In the extensions of a request that has come over TLS. Its target's scheme is the client's word.
+#[derive(Clone, Copy)]
+pub(crate) struct OverTls;
 
 /// Answers requests. Each request has the peer's [`SocketAddr`] among its extensions.
 pub(crate) trait Handler: Clone + Send + 'static {
@@ -88,17 +104,17 @@ struct Shared {
     /// Since when connections have been waiting to be accepted, without a break.
     queue_began: Mutex<Option<Instant>>,
     draining: watch::Sender<bool>,
-}
-
-pub(crate) fn runtime(workers: Option<usize>) -> io::Result<Runtime> {
-    match workers.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)) {
-        1 => Builder::new_current_thread().enable_all().build(),
-        workers => Builder::new_multi_thread().worker_threads(workers).enable_all().build(),
-    }
+    workers: OnceLock<Workers>,
+    tls: Option<TlsAcceptor>,
 }
 
 impl Server {
-    pub(crate) fn bind(address: SocketAddr, mut limits: Limits, log: Log) -> io::Result<Self> {
+    pub(crate) fn bind(
+        address: SocketAddr,
+        certificate: Option<Certificate>,
+        mut limits: Limits,
+        log: Log,
+    ) -> io::Result<Self> {
         let listen = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             // On Windows this would let a second server take the port.
@@ -127,6 +143,8 @@ impl Server {
                 shares: Arc::default(),
                 queue_began: Mutex::default(),
                 draining: watch::Sender::new(false),
+                workers: OnceLock::new(),
+                tls: certificate.map(|certificate| certificate.into_acceptor(log)).transpose()?,
             }),
             stop_signals: stop_signals()?,
             sharing: Box::new(|_| None),
@@ -139,8 +157,19 @@ impl Server {
         Self { sharing, ..self }
     }
 
+    /// Spreads the connections over these `workers`, rather than serve all on this thread.
+    pub(crate) fn served_by(self, workers: Workers) -> Self {
+        self.shared.workers.get_or_init(|| workers);
+        self
+    }
+
     pub(crate) fn address(&self) -> SocketAddr {
         self.listener.local_addr().expect("it is bound")
+    }
+
+    pub(crate) fn url(&self) -> String {
+        let scheme = if self.shared.tls.is_some() { "https" } else { "http" };
+        format!("{scheme}://{}", self.address())
     }
 
     pub(crate) fn is_draining(&self) -> impl Fn() -> bool + Clone + Send + use<> {
@@ -182,10 +211,10 @@ impl Server {
         };
         tokio::select! {
             result = drained => return result,
-            () = tokio::time::sleep(DRAIN_TIME) => {}
+            () = tokio::time::sleep(shared.limits.shutdown_time) => {}
             () = stop() => {}
         }
-        log.warning("stopped with connections still open");
+        log.warning("stopped with connections still open: --shutdown-timeout gives them more time");
         Ok(())
     }
 }
@@ -204,8 +233,13 @@ impl Shared {
     ) {
         match self.shares.admit(owner, self.room.available_permits() + 1, permit) {
             Some(place) => {
-                tokio::spawn(connection::serve(stream, peer, place, self.clone(), handler.clone()));
+                let shared = Arc::clone(self);
+                let handler = handler.clone();
+                let serve = move |stream| connection::serve(stream, peer, place, shared, handler);
+                self.workers.get_or_init(Workers::default).hand_over(stream, serve);
             }
+            // An answer would cost a handshake, which is what a flood wants.
+            None if self.tls.is_some() => {}
             None => admission::refuse(stream),
         }
     }

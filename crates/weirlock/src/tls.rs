@@ -1,4 +1,4 @@
-//! TLS to Redis. Hosted servers show certificates that the usual checks alone would refuse.
+//! TLS to Redis and PostgreSQL. Hosted servers show certificates that the usual checks alone would refuse.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use weirlock_core::policy::store_url::{Endpoint, Tls};
 use crate::fault::{Cause, Fault};
 
 /// The files are read anew each time, so that renewed certificates are picked up.
-pub(super) fn config(tls: &Tls, endpoints: &[Endpoint]) -> Result<Arc<ClientConfig>, Fault> {
+pub(crate) fn config(tls: &Tls, endpoints: &[Endpoint]) -> Result<Arc<ClientConfig>, Fault> {
     // A program that has chosen a provider of its own keeps it.
     #[allow(deprecated, reason = "ring builds in seconds, and Redis needs no more")]
     let ring = || rustls::crypto::ring::default_provider().into();
@@ -49,7 +49,7 @@ pub(super) fn config(tls: &Tls, endpoints: &[Endpoint]) -> Result<Arc<ClientConf
     }))
 }
 
-pub(super) fn name_of(endpoint: &Endpoint) -> Result<ServerName<'static>, Fault> {
+pub(crate) fn name_of(endpoint: &Endpoint) -> Result<ServerName<'static>, Fault> {
     let host = if let Endpoint::Tcp(host, _) = endpoint { host } else { "" };
     ServerName::try_from(host.to_owned()).map_err(fault)
 }
