@@ -106,6 +106,7 @@ def test_every_line_of_a_json_log_is_json(start, tmp_path):
     (tmp_path / "weirlock.toml").write_text('limit = "9/day"')
     gateway = start("--json", "--upstream-timeout", "100ms", limit=None)
     ask(gateway, "/hold/for-good")
+    gateway.wait_for_log("upstream_failed")
     (tmp_path / "weirlock.toml").write_text('limit = "9/dya"')
     gateway.popen.send_signal(signal.SIGHUP)
     wait_until(lambda: "policy_rejected" in gateway.log)

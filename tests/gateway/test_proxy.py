@@ -141,7 +141,7 @@ def test_an_https_upstream_needs_a_trusted_certificate(start, stack, tmp_path):
     (tmp_path / "other").mkdir()
     wary = start(to=secure.url, env={"SSL_CERT_FILE": str(certificates(tmp_path / "other").ca)})
     assert ask(wary).status_code == 502
-    assert "certificate" in wary.log
+    wary.wait_for_log("certificate")
 
 
 def test_clients_share_pooled_connections(start):
@@ -150,7 +150,7 @@ def test_clients_share_pooled_connections(start):
 
 
 def test_hop_by_hop_headers_stop_here(gateway):
-    hop = {"keep-alive": "timeout=5", "proxy-authorization": "Basic YTpi", "te": "trailers"}
+    hop = {"keep-alive": "timeout=5", "proxy-authorization": "Basic YTpi", "te": "gzip"}
     hop |= {"connection": "X-Named, upgrade", "x-named": "1", "upgrade": "h2c"}
     got = seen(ask(gateway, headers={**hop, "x-kept": "1"}))
     assert [name for name in [*hop, "x-kept"] if name in got] == ["x-kept"]
@@ -255,7 +255,8 @@ def test_a_dead_upstream_gives_502(start, stack):
     assert {reply.status_code for reply in replies} == {502}
     assert replies[0].headers["content-type"] == "application/problem+json"
     assert url not in replies[0].text
-    assert 1 <= gateway.log.count(f"{url} failed") <= 2
+    gateway.wait_for_log(f"{url} failed")
+    assert gateway.log.count(f"{url} failed") <= 2
 
 
 def test_a_timeout_blames_the_side_that_stalled(start, send):

@@ -1,22 +1,26 @@
 //! Sending a request upstream, and once more if a pooled connection turns out to be closed.
 
 use std::error::Error;
+use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use http_body::Body;
 use http_body_util::{BodyExt, Either, Full};
 use hyper::body::Incoming;
 use tokio::time::timeout;
 
-use super::pool::{AnyError, Outgoing, Pool, PooledBody};
+use super::headers::strip_hop_by_hop;
+use super::pool::{Outgoing, Pool, PooledBody};
 use super::upload::{Stall, Upload};
-use super::upstream::Upstream;
+use super::upstream::{AnyError, Upstream};
+use crate::server::Interim;
 
 /// An idempotent request's body is kept for a second try, if it is no longer than this.
 const MAX_KEPT_BODY_LENGTH: u64 = 64 << 10;
@@ -43,7 +47,11 @@ impl Exchange {
         mut parts: Parts,
         body: Incoming,
     ) -> Result<Response<PooledBody>, Failure> {
-        parts.extensions = Default::default();
+        let interim = parts.extensions.remove::<Interim>();
+        parts.extensions.clear();
+        if let Some(interim) = interim {
+            parts = relaying_interim_responses(parts, interim).await;
+        }
         let is_short =
             body.size_hint().exact().is_some_and(|length| length <= MAX_KEPT_BODY_LENGTH);
         // The rare paths are boxed, to keep the usual request's future small.
@@ -53,7 +61,10 @@ impl Exchange {
             false => return Box::pin(self.stream(parts, body)).await,
         };
         let request = |parts| Request::from_parts(parts, Either::Right(Full::new(body.clone())));
+        // The copy is made without the extensions, which cost far more to clone.
+        let extensions = std::mem::take(&mut parts.extensions);
         let second = request(parts.clone());
+        parts.extensions = extensions;
         let result = timeout(self.timeout, self.exchange(request(parts), Some(second))).await;
         result.map_err(|_| Failure::Stalled(Stall::Upstream))?.map_err(upstream_failure)
     }
@@ -105,6 +116,22 @@ impl Exchange {
         })
         .await
     }
+}
+
+/// Has the upstream's interim responses to this request, such as 103, sent on to the client.
+async fn relaying_interim_responses(parts: Parts, interim: Interim) -> Parts {
+    let task = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+    let mut request = Request::from_parts(parts, ());
+    hyper::ext::on_informational(&mut request, move |response| {
+        // The gateway's own server answers `Expect`.
+        if response.status() != StatusCode::CONTINUE {
+            let mut headers = response.headers().clone();
+            strip_hop_by_hop(&mut headers, false);
+            interim.send(response.status(), &headers);
+            task.wake_by_ref();
+        }
+    });
+    request.into_parts().0
 }
 
 fn upstream_failure(error: AnyError) -> Failure {

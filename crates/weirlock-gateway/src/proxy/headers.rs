@@ -5,7 +5,10 @@ use std::net::SocketAddr;
 use http::Version;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::request::Parts;
+use weirlock::door::{IDENTITY_HEADERS, add_identity};
 use weirlock_core::{Peer, Policy};
+
+use crate::server::OverTls;
 
 pub(crate) const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -21,15 +24,26 @@ pub(super) fn for_upstream(parts: &mut Parts, policy: &Policy, rewrites_host: bo
         if parts.version == Version::HTTP_11 { headers.get(header::UPGRADE) } else { None };
     let is_websocket =
         upgrade.is_some_and(|name| name.as_bytes().eq_ignore_ascii_case(b"websocket"));
+    let takes_trailers =
+        listed(headers, header::TE).any(|name| name.eq_ignore_ascii_case("trailers"));
     // Taken first, as `Connection` may name it: the upstream must get the host that was judged.
     let named =
         parts.uri.authority().and_then(|name| name.as_str().rsplit('@').next()?.parse().ok());
     let host: Option<HeaderValue> = named.or_else(|| headers.get(header::HOST).cloned());
     strip_hop_by_hop(headers, is_websocket);
-    if !policy.trusts(Peer::Address(peer)) {
-        remove_where(headers, |name| {
-            is_forwarding(name) || policy.proxy_headers().any(|own| spells(name, own))
-        });
+    let is_proxys =
+        |name: &str| is_forwarding(name) || policy.proxy_headers().any(|own| spells(name, own));
+    let is_trusted = policy.trusts(Peer::Address(peer));
+    remove_where(headers, |name| is_identity(name) || !is_trusted && is_proxys(name));
+    // hyper sends only the trailers that are announced, and some servers take those for headers.
+    let is_credential = |name: &str| policy.credential_headers().any(|own| spells(name, own));
+    let is_judged = |name: &str| is_identity(name) || is_proxys(name) || is_credential(name);
+    if listed(headers, header::TRAILER).any(|name| is_judged(&name.to_ascii_lowercase())) {
+        headers.remove(header::TRAILER);
+    }
+    if !is_websocket && (takes_trailers || policy.has_cost_headers) {
+        headers.insert(header::TE, HeaderValue::from_static("trailers"));
+        headers.insert(header::CONNECTION, HeaderValue::from_static("te"));
     }
 
     if policy.identifies() {
@@ -51,7 +65,15 @@ pub(super) fn for_upstream(parts: &mut Parts, policy: &Policy, rewrites_host: bo
     if rewrites_host {
         headers.remove(header::HOST);
     }
-    headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static("http"));
+    let scheme = if parts.extensions.get::<OverTls>().is_some() { "https" } else { "http" };
+    headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static(scheme));
+    let via = match parts.version {
+        Version::HTTP_2 => "2 weirlock",
+        Version::HTTP_11 => "1.1 weirlock",
+        _ => "1.0 weirlock",
+    };
+    headers.append(header::VIA, HeaderValue::from_static(via));
+    add_identity(parts.extensions.get().expect("the layer adds the visit"), headers);
     let peer = peer.to_string();
     join(headers, FORWARDED_FOR, b", ", Some(peer.as_bytes()));
     // HTTP/2 may split `Cookie` into several headers, but HTTP/1.1 allows only one.
@@ -63,11 +85,9 @@ pub(super) fn for_upstream(parts: &mut Parts, policy: &Policy, rewrites_host: bo
 
 /// Removes the headers that are about one connection, and any that `Connection` names.
 pub(super) fn strip_hop_by_hop(headers: &mut HeaderMap, is_websocket: bool) {
-    let lines =
-        headers.get_all(header::CONNECTION).into_iter().filter_map(|line| line.to_str().ok());
-    let named = lines.flat_map(|line| line.split(',')).map(str::trim);
-    let named =
-        named.filter(|name| !["keep-alive", "close"].iter().any(|n| n.eq_ignore_ascii_case(name)));
+    let is_option =
+        |name: &str| ["keep-alive", "close"].iter().any(|n| n.eq_ignore_ascii_case(name));
+    let named = listed(headers, header::CONNECTION).filter(|name| !is_option(name));
     let named: Vec<HeaderName> = named.filter_map(|name| name.parse().ok()).collect();
     named.into_iter().for_each(|name| drop(headers.remove(name)));
     remove_where(headers, is_hop_by_hop);
@@ -87,11 +107,20 @@ fn is_hop_by_hop(name: &str) -> bool {
             | "proxy-authenticate"
             | "proxy-authorization"
             | "te"
-            | "trailer"
             | "transfer-encoding"
             | "upgrade"
             | "expect"
     )
+}
+
+/// The items of a header that is a list.
+fn listed(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
+    let lines = headers.get_all(name).into_iter().filter_map(|line| line.to_str().ok());
+    lines.flat_map(|line| line.split(',')).map(str::trim)
+}
+
+fn is_identity(name: &str) -> bool {
+    name.starts_with("weirlock") && IDENTITY_HEADERS.iter().any(|own| spells(name, own.as_str()))
 }
 
 fn is_forwarding(name: &str) -> bool {

@@ -24,8 +24,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tower_service::Service;
 use weirlock::Shield;
-use weirlock::door::HasEngine;
-use weirlock::door::Page;
+use weirlock::door::{HasEngine, Page, Unanswered};
 use weirlock::tower::Visit;
 
 use self::exchange::{Exchange, Failure};
@@ -33,7 +32,9 @@ use self::pool::PooledBody;
 use self::upload::Stall;
 pub use self::upstream::Upstream;
 use crate::Log;
+use crate::cors::FromUpstream;
 use crate::reply::{FullResponse, problem};
+use crate::server::head::has_unknown_coding;
 
 type Answer = Response<Either<PooledBody, Full<Bytes>>>;
 
@@ -108,6 +109,7 @@ impl Inner {
         let target = target.ok_or_else(|| problem(400, "Only a path can be asked for"))?;
         let page = weirlock::door::page_for(&self.shield, &parts);
         let failed = |status, why: &str| self.failure(status, why, page.as_deref());
+        let is_cross_origin = parts.headers.contains_key(header::ORIGIN);
         let is_websocket =
             headers::for_upstream(&mut parts, &self.shield.engine().policy(), self.rewrites_host);
         let upgrade = is_websocket
@@ -119,13 +121,18 @@ impl Inner {
         if body.size_hint().exact().is_none() {
             parts.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
-        let mut response =
-            self.exchange.send(parts, body).await.map_err(|failure| match failure {
-                Failure::BrokenBody => problem(400, "The request's body broke off"),
-                Failure::Stalled(Stall::Client) => problem(408, "The request's body has stalled"),
-                Failure::Stalled(Stall::Upstream) => failed(504, "it is too slow"),
-                Failure::Upstream(why) => failed(502, &why),
-            })?;
+        let unanswered = Unanswered::of(&parts);
+        let result = self.exchange.send(parts, body).await;
+        unanswered.end();
+        let mut response = result.map_err(|failure| match failure {
+            Failure::BrokenBody => problem(400, "The request's body broke off"),
+            Failure::Stalled(Stall::Client) => problem(408, "The request's body has stalled"),
+            Failure::Stalled(Stall::Upstream) => failed(504, "it is too slow"),
+            Failure::Upstream(why) => failed(502, &why),
+        })?;
+        if has_unknown_coding(response.headers()) {
+            return Err(failed(502, "it uses a transfer coding that wasn't asked for"));
+        }
         let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         match upgrade {
             Some((Some(client), visit)) if is_switching => {
@@ -136,6 +143,9 @@ impl Inner {
         }
         headers::strip_hop_by_hop(response.headers_mut(), is_switching);
         *response.version_mut() = Version::HTTP_11;
+        if is_cross_origin {
+            response.extensions_mut().insert(FromUpstream);
+        }
         Ok(response)
     }
 

@@ -1,22 +1,20 @@
 //! The connections to the upstream that are kept between requests.
 
-use std::error::Error;
 use std::io;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::task::{Context, Poll};
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::Uri;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, SendRequest};
-use tower_service::Service;
 
 use super::upload::Upload;
-use super::upstream::{Connector, Upstream};
+use super::upstream::{AnyError, Connector, Upstream};
 
 /// How long an idle connection is kept. It is under two seconds, after which gunicorn closes one,
 /// perhaps just as we reuse it.
@@ -24,34 +22,41 @@ const IDLE_TIME: Duration = Duration::from_secs(1);
 
 pub(super) type Outgoing = Either<Upload, Full<Bytes>>;
 pub(super) type Connection = SendRequest<Outgoing>;
-pub(super) type AnyError = Box<dyn Error + Send + Sync>;
 
 pub(super) struct Pool {
     connector: Connector,
-    uri: Uri,
-    /// Idle connections, each with the time that its last response ended. The newest is last.
-    idle: Mutex<Vec<(Connection, Instant)>>,
+    /// The newest is last.
+    idle: Mutex<Vec<Idle>>,
     sweeper: Once,
+}
+
+struct Idle {
+    connection: Connection,
+    /// When its last response ended.
+    since: Instant,
+    /// The worker that drives it, and so the only one that can use it cheaply.
+    worker: ThreadId,
 }
 
 impl Pool {
     pub(super) fn new(upstream: &Upstream) -> io::Result<Arc<Self>> {
         let connector = upstream.connector()?;
-        let uri = upstream.uri();
-        Ok(Arc::new(Self { connector, uri, idle: Mutex::default(), sweeper: Once::new() }))
+        Ok(Arc::new(Self { connector, idle: Mutex::default(), sweeper: Once::new() }))
     }
 
-    /// Takes the most recently used connection that is ready for a request.
+    /// Takes this worker's most recently used connection that is ready for a request.
     pub(super) fn take(&self) -> Option<Connection> {
-        let mut idle = self.idle();
-        let index = idle.iter().rposition(|(connection, _)| connection.is_ready())?;
-        let (connection, since) = idle.remove(index);
-        (since.elapsed() < IDLE_TIME).then_some(connection)
+        let worker = thread::current().id();
+        let mut all = self.idle();
+        let index =
+            all.iter().rposition(|idle| idle.worker == worker && idle.connection.is_ready())?;
+        let idle = all.remove(index);
+        (idle.since.elapsed() < IDLE_TIME).then_some(idle.connection)
     }
 
     pub(super) async fn connect(self: &Arc<Self>) -> Result<Connection, AnyError> {
         self.sweeper.call_once(|| self.start_sweeping());
-        let stream = self.connector.clone().call(self.uri.clone()).await?;
+        let stream = self.connector.connect().await?;
         // Most messages are small, and for those one copy costs less than a vectored write.
         let (connection, driver) = Builder::new().writev(false).handshake(stream).await?;
         tokio::spawn(driver.with_upgrades());
@@ -63,7 +68,7 @@ impl Pool {
         tokio::spawn(async move {
             while pool
                 .upgrade()
-                .inspect(|pool| pool.idle().retain(|(_, since)| since.elapsed() < IDLE_TIME))
+                .inspect(|pool| pool.idle().retain(|idle| idle.since.elapsed() < IDLE_TIME))
                 .is_some()
             {
                 tokio::time::sleep(IDLE_TIME / 4).await;
@@ -71,7 +76,7 @@ impl Pool {
         });
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<(Connection, Instant)>> {
+    fn idle(&self) -> MutexGuard<'_, Vec<Idle>> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -111,7 +116,11 @@ impl Body for PooledBody {
 
 impl Drop for PooledBody {
     fn drop(&mut self) {
-        let open = self.connection.take().filter(|connection| !connection.is_closed());
-        self.pool.idle().extend(open.map(|connection| (connection, Instant::now())));
+        if let Some(connection) = self.connection.take()
+            && !connection.is_closed()
+        {
+            let worker = thread::current().id();
+            self.pool.idle().push(Idle { connection, since: Instant::now(), worker });
+        }
     }
 }

@@ -7,8 +7,10 @@ use bytes::{Buf, BufMut, Bytes};
 use http::request::Parts;
 use http::{Request, Response, Version};
 use http_body::Body;
-use weirlock_core::{Caller, Identity, Peer, Request as _};
+use weirlock_core::{Caller, Peer, Request as _};
 
+use super::identity_headers::add_identity;
+use super::layer::identity_in;
 use super::request::Head;
 use super::response::add_headers;
 use super::{ShieldLayer, Visit};
@@ -19,13 +21,13 @@ use crate::visit::{self, BodyError, Input, Next, Who, drive};
 
 /// What the gateway needs from a [`ShieldLayer`].
 pub trait LayerSteps {
-    /// Skips adding the `Decision` to each request's extensions. The `Visit` is added only if it
-    /// must follow the response, for example to free a slot.
+    /// For a server that has no app: skips adding the `Decision` to each request's extensions, and
+    /// finds the caller even where no limit needs it, so that the upstream can be told.
     #[must_use]
     fn alone(self) -> Self;
 
     /// Decides on a request without calling an app, as in forward-auth. If the request may pass,
-    /// the response is an empty 200.
+    /// the response is an empty 200 that says who is calling.
     fn check<B>(&self, request: Request<B>) -> impl Future<Output = Response<Bytes>> + Send
     where
         B: Body<Data: Send, Error: Send> + Send;
@@ -44,7 +46,9 @@ impl LayerSteps for ShieldLayer {
         let visit = self.arrive(&parts, &body);
         let Err(own) = self.decide(&visit, &parts, &mut Some(body)).await else {
             let mut response = Response::default();
+            visit.inner().assume_success();
             add_headers(&visit.inner(), &mut response);
+            add_identity(&visit, response.headers_mut());
             return response;
         };
         let Ok(response) = visit.report(Ok::<_, Infallible>(own));
@@ -55,6 +59,31 @@ impl LayerSteps for ShieldLayer {
 /// The data for answering a request with an HTML page, if it is a browser's navigation.
 pub fn page_for(shield: &Shield, parts: &Parts) -> Option<Box<Page>> {
     Page::of(&shield.0.source.peek(), &Head::new(parts))
+}
+
+/// Pays a request's reservations in full if it is dropped. An upstream can't say what it has spent once
+/// the client has gone, and hanging up must not make its work free.
+pub struct Unanswered(Option<Visit>);
+
+impl Unanswered {
+    /// For the request with this head, which is about to be sent upstream.
+    pub fn of(parts: &Parts) -> Self {
+        let visit = parts.extensions.get::<Visit>();
+        Self(visit.filter(|visit| visit.inner().has_open_charges()).cloned())
+    }
+
+    /// The upstream has answered or failed, so the status will decide.
+    pub fn end(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Unanswered {
+    fn drop(&mut self) {
+        if let Some(visit) = &self.0 {
+            visit.inner().assume_success();
+        }
+    }
 }
 
 impl ShieldLayer {
@@ -69,7 +98,7 @@ impl ShieldLayer {
                     .into(),
             );
         }
-        Visit::new(visit::Visit::new(&self.shield.0, &head))
+        Visit::new(visit::Visit::new(&self.shield.0, &head), self.identify.clone())
     }
 
     /// Returns the body if the request may proceed, or else the response to send. An unread body of
@@ -85,8 +114,9 @@ impl ShieldLayer {
         let head = Head::new(parts);
         let mut input = Input::Decide(self.rules.clone(), who);
         loop {
-            input = match drive(input, |input| visit.inner().advance(input, &head)).await {
-                Next::NeedCaller => Input::Caller(self.caller(parts)),
+            let next = visit.inner().advance(input, &head);
+            input = match drive(next, |input| visit.inner().advance(input, &head)).await {
+                Next::NeedCaller => Input::Caller(identity_in(parts, self.identify.as_deref())),
                 Next::NeedBody { most, within } => {
                     let body = body.take().expect("it is asked for once");
                     let read = tokio::time::timeout(within, read(body, most)).await;
@@ -103,14 +133,12 @@ impl ShieldLayer {
                     let own = self.refuse.as_ref();
                     return Err(own.map_or_else(|| visit.refusal().into(), |f| f(visit.decision())));
                 }
+                Next::Proceed if self.is_alone && visit.inner().has_skipped_its_caller() => {
+                    Input::FindCaller
+                }
                 Next::Proceed => return Ok(body.take().expect("a body that is read is answered")),
             };
         }
-    }
-
-    fn caller(&self, parts: &Parts) -> Identity {
-        let named = self.identify.as_ref().map_or(Ok(None), |identify| identify(parts))?;
-        Ok(named.or_else(|| parts.extensions.get().cloned()))
     }
 }
 

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::Response;
 use http::request::Parts;
+use weirlock_core::Identity;
 
 use super::Rule;
 use crate::visit::Rules;
 use crate::{BadCredential, Caller, Decision, Error, Shield};
 
-type Identify = dyn Fn(&Parts) -> Result<Option<Caller>, BadCredential> + Send + Sync;
+pub(super) type Identify = dyn Fn(&Parts) -> Result<Option<Caller>, BadCredential> + Send + Sync;
 type Refuse = dyn Fn(&Decision) -> Response<Bytes> + Send + Sync;
 
 /// Protects the services that it wraps. See the [module's guide](super).
@@ -85,4 +86,10 @@ impl fmt::Debug for ShieldLayer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ShieldLayer").field("shield", &self.shield).finish_non_exhaustive()
     }
+}
+
+/// The caller that `identify` names, or else the one in the request's extensions.
+pub(super) fn identity_in(parts: &Parts, identify: Option<&Identify>) -> Identity {
+    let named = identify.map_or(Ok(None), |identify| identify(parts))?;
+    Ok(named.or_else(|| parts.extensions.get().cloned()))
 }

@@ -36,6 +36,7 @@ mod body;
 mod discard;
 pub(crate) mod driver;
 mod future;
+pub(crate) mod identity_headers;
 mod layer;
 mod request;
 mod response;

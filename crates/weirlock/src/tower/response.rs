@@ -1,7 +1,7 @@
 use bytes::Bytes;
 use http::header::{HeaderName, HeaderValue};
 use http::{Response, StatusCode};
-use weirlock_core::decision::response::Header;
+use weirlock_core::decision::headers::{Header, Name, OwnHeaders};
 
 use crate::reply::Reply;
 use crate::visit::Visit;
@@ -21,14 +21,14 @@ static NAMES: [HeaderName; Header::NAMES.len()] = [
 /// Adds the decision's headers, except for any that the app has set itself.
 pub(super) fn add_headers<B>(visit: &Visit, response: &mut Response<B>) {
     let headers = response.headers_mut();
-    visit.headers(&mut |header: Header, value: &str| {
-        let name = &NAMES[header as usize];
-        let value = || printable(value);
-        if header == Header::ExposeHeaders {
-            headers.append(name, value());
-        } else {
-            headers.entry(name).or_insert_with(value);
-        }
+    let mut own = OwnHeaders::default();
+    headers.keys().for_each(|name| own.add(name.as_str().as_bytes()));
+    visit.headers(&own, &mut |name, value| {
+        let name = match name {
+            Name::Usual(header) => NAMES[header as usize].clone(),
+            Name::OfMeter(name) => name.parse().expect("a meter's suffix is letters and digits"),
+        };
+        headers.append(name, printable(value));
     });
 }
 

@@ -97,7 +97,7 @@ impl Rule {
         self.set("cost", number(cost))
     }
 
-    /// Charges `cost` as a worst case. The handler then reports the true cost through the request's
+    /// Holds `cost` as a worst case. The handler then reports the true cost through the request's
     /// [`Visit`](super::Visit).
     pub fn reserve(self, cost: u64) -> Self {
         Self { reserves: true, ..self.cost(cost) }
@@ -106,6 +106,16 @@ impl Rule {
     /// Refunds the charge if the response has one of these statuses, such as `["422", "5xx"]`.
     pub fn refund_on<'a>(self, statuses: impl IntoIterator<Item = &'a str>) -> Self {
         self.set("refund_on", list(statuses))
+    }
+
+    /// The status of this rule's refusals: 402, 403, 429 (the default) or 503.
+    pub fn status(self, status: u16) -> Self {
+        self.set("status", number(status.into()))
+    }
+
+    /// Keeps this rule's figures out of the quota headers.
+    pub fn without_headers(self) -> Self {
+        self.set("headers", Value::Flag(false))
     }
 
     /// How many of a subject's requests may run at once.

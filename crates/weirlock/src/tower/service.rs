@@ -80,9 +80,7 @@ where
             if !layer.is_alone {
                 parts.extensions.insert(visit.inner().decision().clone());
             }
-            if !layer.is_alone || visit.inner().follows_response() {
-                parts.extensions.insert(visit.clone());
-            }
+            parts.extensions.insert(visit.clone());
             service.inner.call(Request::from_parts(parts, body)).await.map(|response| {
                 let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
                 let ending = ending.0.take();
