@@ -22,11 +22,16 @@ http:
           X-Forwarded-Method: ""
           X-Forwarded-Uri: ""
           X-Forwarded-Host: ""
+          # Some apps would read these as the checker's.
+          Weirlock_Caller: ""
+          Weirlock_Tier: ""
+          Weirlock_Risk: ""
     weirlock-check:
       forwardAuth:
         address: http://127.0.0.1:9000/check
         # Keeps the X-Forwarded-For of the entry point's `trustedIPs`, and of nobody else.
         trustForwardHeader: true
+        authResponseHeaders: [Weirlock-Caller, Weirlock-Tier, Weirlock-Risk]
         maxResponseBodySize: 1048576
 
   services:

@@ -68,7 +68,10 @@ def sites(tmp_path_factory):
         yield site
 
 
-@pytest.fixture(params=["nginx", "caddy", pytest.param("traefik", marks=pytest.mark.traefik)])
+OPTIONAL = [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("traefik", "envoy")]
+
+
+@pytest.fixture(params=["nginx", "caddy", *OPTIONAL])
 def site(request, sites):
     site = sites(request.param)
     site.app.seen.clear()
@@ -125,6 +128,23 @@ def test_allowed_responses_have_quota_headers_where_the_proxy_can_add_them(site,
         "ratelimit": '"site";r=99;t=864',
     }
     assert "X-RateLimit-Limit" in replies[0].headers["access-control-expose-headers"]
+
+
+def test_the_app_is_told_who_is_calling_and_a_client_cannot_say(site, client):
+    def told(headers):
+        forged = {"weirlock-caller": "user:root", "weirlock-tier": "pro", "weirlock_tier": "pro"}
+        client("/", headers={**forged, **headers})
+        assert "weirlock_tier" not in site.app.last_headers
+        names = ("caller", "tier", "risk")
+        return ["".join(site.app.last_headers.get_all(f"weirlock-{name}", [])) for name in names]
+
+    assert told({"x-api-key": "the-key"}) == ["user:ann", "pro", "0"]
+    assert told({}) == ["", "anonymous", "0"]
+
+
+def test_a_page_on_another_origin_can_read_a_refusal(client):
+    *_, refused = [client("/search", headers={"origin": "http://shop.test"}) for _ in range(3)]
+    assert (refused.status_code, refused.headers["access-control-allow-origin"]) == (429, "*")
 
 
 def test_an_exempt_path_has_no_quota_headers(client):

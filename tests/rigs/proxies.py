@@ -1,4 +1,4 @@
-"""nginx, Caddy and Traefik with the shipped forward-auth configurations, and an app behind them."""
+"""Each proxy with its shipped forward-auth configuration, and an app behind it."""
 
 import http.client
 import os
@@ -16,6 +16,7 @@ class _Echo(BaseHTTPRequestHandler):
     def answer(self):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         self.server.seen.append((self.command, self.path))
+        self.server.last_headers = self.headers
         reply = body or b"the app"
         self.send_response(403 if self.path == "/forbidden" else 200)
         if self.path == "/moved":
@@ -70,7 +71,7 @@ class _Proxy(Process):
         text = (ROOT / "examples/forward-auth" / name).read_text()
         for old in [old for old in self.edits if old in text]:
             text = text.replace(old, self.edits.pop(old))
-        text = re.sub("|".join(self.ports), lambda port: f":{self.ports[port[0]]}", text)
+        text = re.sub("|".join(self.ports), lambda old: f"{old[0][:-4]}{self.ports[old[0]]}", text)
         (self.folder / name).write_text(text)
         return self.folder / name
 
@@ -104,4 +105,11 @@ class Traefik(_Proxy):
         return super().is_ready() and "page not found" not in send(self.port, "/.weirlock/").text
 
 
-PROXIES = {"nginx": Nginx, "caddy": Caddy, "traefik": Traefik}
+class Envoy(_Proxy):
+    def configure(self):
+        self.ports = {f"port_value: {old[1:]}": new for old, new in self.ports.items()}
+        binary = program(os.environ.get("ENVOY", "envoy"))
+        return [binary, "--disable-hot-restart", "--concurrency", "1", "-c", self.copy("envoy.yml")]
+
+
+PROXIES = {"nginx": Nginx, "caddy": Caddy, "traefik": Traefik, "envoy": Envoy}

@@ -3,6 +3,7 @@
 //! | Path | |
 //! |---|---|
 //! | `/check` | decides on the request that `X-Forwarded-Method`, `-Uri` and `-For` describe |
+//! | `/check/…` | for Envoy, which sends the request itself, with `/check` before its path |
 //! | `/refusal` | for nginx, which drops a check's body: the refusal for an `X-Request-Id` |
 //! | `/.weirlock/…` | the gate, to which the proxy passes requests as they are |
 //!
@@ -18,12 +19,13 @@ use http_body_util::Full;
 use hyper::body::Incoming;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use weirlock::Shield;
-use weirlock::door::HasEngine;
-use weirlock::door::LayerSteps;
+use weirlock::door::{HasEngine, IDENTITY_HEADERS, LayerSteps};
 use weirlock::tower::ShieldLayer;
 use weirlock_core::Peer;
 use weirlock_core::abuse::challenge::GATE;
+use weirlock_core::decision::response::PROBLEM_JSON;
 
+use crate::cors::open_to_all;
 use crate::proxy::headers::FORWARDED_FOR;
 use crate::reply::{FullResponse, problem};
 
@@ -36,10 +38,13 @@ pub enum Dialect {
     Nginx,
     /// Caddy and Traefik relay any refusal as it is.
     Relaying,
+    /// Envoy relays any refusal below 500, and takes the others for a failure of the check.
+    Envoy,
 }
 
 #[derive(Clone)]
 pub(crate) struct ForwardAuth {
+    dialect: Dialect,
     layer: Arc<ShieldLayer>,
     /// For nginx, the latest answers by their request's id.
     answers: Option<Arc<Answers>>,
@@ -48,7 +53,7 @@ pub(crate) struct ForwardAuth {
 impl ForwardAuth {
     pub(crate) fn new(dialect: Dialect, shield: &Shield) -> Self {
         if shield.engine().policy().rules.iter().any(|rule| rule.needs_the_response()) {
-            shield.engine().warn("forward-auth never sees a response, so concurrent, refund_on and messages do nothing".into());
+            shield.engine().warn("forward-auth never sees a response, so concurrent, refund_on and messages do nothing, and cost_header pays the whole cost".into());
         }
         if shield.engine().policy().overload.is_some() {
             shield
@@ -56,17 +61,24 @@ impl ForwardAuth {
                 .warn("forward-auth never sees a response, so [overload] does nothing".into());
         }
         let answers = (dialect == Dialect::Nginx).then(Arc::default);
-        Self { layer: shield.layer().into(), answers }
+        Self { dialect, layer: shield.layer().alone().into(), answers }
     }
 
     pub(crate) async fn serve(
         self,
         request: Request<Incoming>,
     ) -> Result<FullResponse, Infallible> {
+        let unset = match self.dialect {
+            Dialect::Envoy => "Envoy must pass on X-Forwarded-For, with use_remote_address",
+            _ => "The proxy must set X-Forwarded-Method, -Uri and -For, and nginx X-Request-Id too",
+        };
         let id = request.headers().get("x-request-id").filter(|id| id.len() <= 64);
         // A copy, so that the cache doesn't keep the whole request's buffer.
         let id = id.and_then(|id| HeaderValue::from_bytes(id.as_bytes()).ok());
         let answer = match (request.uri().path(), self.answers.clone(), id) {
+            (path, ..) if self.dialect == Dialect::Envoy && !path.starts_with(GATE) => {
+                self.check_for_envoy(request).await
+            }
             ("/check", None, _) => self.check(request).await,
             ("/check", Some(answers), Some(id)) => match answers.get(&id) {
                 Some(answer) => Some(for_nginx(answer)),
@@ -81,30 +93,53 @@ impl ForwardAuth {
             (path, ..) if path.starts_with(GATE) => self.decide(request).await,
             _ => Some(problem(404, "Checks go to /check")),
         };
-        let unset =
-            "The proxy must set X-Forwarded-Method, -Uri and -For, and nginx X-Request-Id too";
         Ok(answer.unwrap_or_else(|| problem(400, unset)))
     }
 
     async fn check(self, mut request: Request<Incoming>) -> Option<FullResponse> {
-        let only = |name| {
-            request.headers().get_all(name).into_iter().next_back().map(HeaderValue::as_bytes)
-        };
-        let method = only("x-forwarded-method")?.try_into().ok()?;
+        let only = |name| request.headers().get_all(name).into_iter().next_back().cloned();
+        let method = only("x-forwarded-method")?.as_bytes().try_into().ok()?;
         let target = only("x-forwarded-uri")?;
+        let host = only("x-forwarded-host");
+        *request.method_mut() = method;
+        host.and_then(|host| request.headers_mut().insert(header::HOST, host));
+        self.check_target(target.as_bytes(), request).await
+    }
+
+    async fn check_for_envoy(self, request: Request<Incoming>) -> Option<FullResponse> {
+        let Some(target) = request.uri().path_and_query()?.as_str().strip_prefix("/check/") else {
+            return Some(problem(404, "Checks go to /check: make that the path_prefix"));
+        };
+        let mut answer = self.check_target(format!("/{target}").as_bytes(), request).await?;
+        if answer.status().is_server_error() {
+            *answer.status_mut() = StatusCode::TOO_MANY_REQUESTS;
+            // A problem's body repeats its status.
+            if answer.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == PROBLEM_JSON) {
+                *answer.body_mut() = problem(429, "The service is unavailable").into_body();
+            }
+        }
+        Some(answer)
+    }
+
+    async fn check_target(
+        self,
+        target: &[u8],
+        mut request: Request<Incoming>,
+    ) -> Option<FullResponse> {
         let path = path_of(target);
-        let query = query_of(target);
-        let host = only("x-forwarded-host").and_then(|host| HeaderValue::from_bytes(host).ok());
         // The proxy sends the gate's own requests straight to the gate. So only a path such as
         // `/.weirlock/../search` arrives here with the gate's prefix.
         if percent_decode_str(&path).decode_utf8_lossy().starts_with(GATE) {
-            return Some(problem(404, "The gate has nothing here"));
+            return Some(problem(404, "Weirlock has nothing here"));
         }
-        let Ok(uri) = (path + &query).parse() else {
+        let Ok(uri) = (path + &query_of(target)).parse() else {
             return Some(problem(400, "The path can't be read"));
         };
-        (*request.method_mut(), *request.uri_mut()) = (method, uri);
-        host.and_then(|host| request.headers_mut().insert(header::HOST, host));
+        // Over HTTP/2, only the target names the host.
+        if let Some(host) = request.uri().authority().and_then(|host| host.as_str().parse().ok()) {
+            request.headers_mut().entry(header::HOST).or_insert(host);
+        }
+        *request.uri_mut() = uri;
         self.decide(request).await
     }
 
@@ -114,7 +149,17 @@ impl ForwardAuth {
         } else {
             request.extensions_mut().remove::<SocketAddr>();
         }
-        Some(self.layer.check(request).await.map(Full::new))
+        let is_cross_origin = request.headers().contains_key(header::ORIGIN);
+        let mut answer = self.layer.check(request).await.map(Full::new);
+        if is_cross_origin {
+            open_to_all(&mut answer);
+        }
+        // The proxy may copy only the headers that are there, and so leave a client's own in place.
+        let [caller, tier, _] = IDENTITY_HEADERS;
+        if answer.headers().contains_key(tier) {
+            answer.headers_mut().entry(caller).or_insert(HeaderValue::from_static(""));
+        }
+        Some(answer)
     }
 }
 
