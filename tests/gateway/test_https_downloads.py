@@ -1,5 +1,7 @@
 """The gateway fetches what its policy names over https, from a server that it can trust."""
 
+import signal
+
 import pytest
 from rigs.gateway import ask
 from rigs.processes import wait_until
@@ -57,3 +59,27 @@ def test_nothing_is_taken_from_a_server_of_another_authority(start, publishers, 
     assert standing(gateway) == ("anonymous", 200)
     wait_until(lambda: "certificate" in gateway.log.lower())
     assert [publisher.fetches for publisher in publishers] == [0, 0]
+
+
+def test_a_key_directorys_redirect_is_not_followed_and_a_lists_is(start, stack, tls, tmp_path):
+    targets = [stack.enter_context(Publisher(body, tls)) for body in ('{"keys": []}', "192.0.2.1")]
+    movers = [stack.enter_context(Publisher("", tls)) for _ in targets]
+    for mover, target in zip(movers, targets, strict=True):
+        mover.status, mover.headers = 302, {"location": target.url}
+    (tmp_path / "weirlock.toml").write_text(
+        f'deny = [{{ url = "{movers[1].url}" }}]\n'
+        f'[bots.signatures]\nhosts = "a.test"\ndirectories = {{ A = "{movers[0].url}" }}'
+    )
+    start(env={"SSL_CERT_FILE": str(tls.ca)}).wait_for_log("302")
+    assert [target.fetches for target in targets] == [0, 1]
+
+
+@pytest.mark.parametrize("fault", ["down", "broken"])
+def test_a_policys_last_good_copy_serves_a_restart(start, stack, fault):
+    publisher = stack.enter_context(Publisher('limit = "77/day"'))
+    gateway = start("--policy", publisher.url, limit=None)
+    publisher.is_down, publisher.body = fault == "down", 'limit = "88/dya"'
+    gateway.popen.send_signal(signal.SIGHUP)
+    gateway.wait_for_log("its last good copy stays")
+    gateway.kill()
+    assert ask(start("--policy", publisher.url, limit=None)).headers["x-ratelimit-limit"] == "77"

@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import json
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -16,7 +15,7 @@ from rigs.tokens import ACCEPTED, Key, jwks
 
 from weirlock import PolicyError
 
-PAST_A_REFRESH = 310
+PAST_A_REFRESH = 3610
 # They share a `kid`, so that no token is the cue for a fetch.
 SIGNERS = {1: Key(), 2: Key()}
 GOOGLEBOT = {"user-agent": "Googlebot/2.1"}
@@ -130,20 +129,6 @@ def test_a_url_is_fetched_at_the_start_and_followed(
     rate_limits.advance(PAST_A_REFRESH)
     wait_until(lambda: in_force(site) == [2])
     assert (publisher.fetches, site.messages("download_failed")) == (2, [])
-
-
-def test_a_url_is_fetched_every_five_minutes_and_no_sooner(publisher, start, rate_limits):
-    site = start()
-    for fetches in (1, 2):
-        # The requests also give the last download time to end, before the clock moves.
-        for seconds in (0, 240):
-            rate_limits.advance(seconds)
-            for _ in range(10):
-                site.get()
-                time.sleep(0.02)
-        assert publisher.fetches == fetches
-        rate_limits.advance(PAST_A_REFRESH - 240)
-        wait_until(lambda before=fetches: site.get() and publisher.fetches > before)
 
 
 def test_the_start_waits_for_a_slow_server(publisher, start, in_force):

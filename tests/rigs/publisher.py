@@ -8,13 +8,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Publisher:
-    """Set `body`, `status` or `delay` to change its answer. `fetches` counts the requests.
+    """Set `body`, `status`, `headers` or `delay` to change its answer. `fetches` counts requests.
 
     While it `is_down` it hangs up without an answer, and with `breaks_off` halfway through one.
     """
 
     def __init__(self, body="", tls=None):
         self.body, self.status, self.delay, self.fetches = body, 200, 0, 0
+        self.headers, self.asked_with = {}, None
         self.is_down = self.breaks_off = False
         self._may_answer, self._closed = threading.Event(), threading.Event()
         self._may_answer.set()
@@ -45,12 +46,15 @@ class Publisher:
         self._may_answer.set()
 
     def _answer(self, handler):
+        self.asked_with = handler.headers
         self.fetches += 1
         self._may_answer.wait(60)
         if self._closed.wait(self.delay) or self.is_down:
             return
-        body = self.body.encode()
+        body = self.body if isinstance(self.body, bytes) else self.body.encode()
         handler.send_response(self.status)
+        for name, value in self.headers.items():
+            handler.send_header(name, value)
         handler.send_header("content-length", str(len(body) * (2 if self.breaks_off else 1)))
         handler.end_headers()
         handler.wfile.write(body)

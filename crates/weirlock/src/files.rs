@@ -5,11 +5,17 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 /// Reads a file, or fails if it is larger than `megabytes`.
-pub(crate) fn read(path: &Path, megabytes: usize) -> io::Result<Vec<u8>> {
+pub fn read(path: &Path, megabytes: usize) -> io::Result<Vec<u8>> {
+    read_all(fs::File::open(path)?, megabytes)
+}
+
+/// The same, from any `source`.
+pub(crate) fn read_all(source: impl Read, megabytes: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let most = megabytes << 20;
-    if fs::File::open(path)?.take(most as u64 + 1).read_to_end(&mut bytes)? > most {
-        return Err(io::Error::other(format!("such a file is {megabytes} MB at most")));
+    if source.take(most as u64 + 1).read_to_end(&mut bytes)? > most {
+        let why = format!("such a file is {megabytes} MB at most");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
     }
     Ok(bytes)
 }

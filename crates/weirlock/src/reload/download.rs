@@ -2,28 +2,38 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use http::{HeaderMap, Response};
 use sha2::{Digest, Sha256};
 use weirlock_table::system;
 
-use super::inputs::{Contents, MAX_FILE_MEGABYTES};
 use crate::files;
 
-/// It blocks for 30 seconds at most.
+/// The most for a download, or a file in its place.
+pub(super) const MAX_FILE_MEGABYTES: usize = 16;
+
+pub(super) type Contents = Arc<[u8]>;
+
+/// Asks for `url` with these `headers`. It blocks for 30 seconds at most.
 #[cfg(feature = "downloads")]
-pub(super) fn fetch(url: &str) -> Result<Contents, String> {
-    let agent = crate::http_client::agent(url, std::time::Duration::from_secs(30), 5);
-    let mut response = agent.get(url).call().map_err(|error| error.to_string())?;
-    if response.status() != 200 {
-        return Err(format!("the server answers {}", response.status()));
-    }
-    let body =
-        response.body_mut().with_config().limit((MAX_FILE_MEGABYTES << 20) as u64).read_to_vec();
+pub(super) fn fetch(
+    url: &str,
+    headers: HeaderMap,
+    max_redirects: u32,
+) -> Result<Response<Contents>, String> {
+    let agent = crate::http_client::agent(url, std::time::Duration::from_secs(30), max_redirects);
+    let request =
+        headers.iter().fold(agent.get(url), |request, (name, value)| request.header(name, value));
+    let (head, body) = request.call().map_err(|error| error.to_string())?.into_parts();
+    // The bound is on what is unpacked.
+    let body = match head.status.as_u16() {
+        200 => files::read_all(body.into_reader(), MAX_FILE_MEGABYTES),
+        _ => Ok(Vec::new()),
+    };
     match body {
-        // Reject an empty response: a misconfigured server must not remove everyone's keys.
-        Ok(body) if body.trim_ascii().is_empty() => Err("the response is empty".into()),
-        Ok(body) => Ok(body.into()),
-        Err(ureq::Error::BodyExceedsLimit(_)) => {
+        Ok(body) => Ok(Response::from_parts(head, body.into())),
+        Err(error) if error.kind() == std::io::ErrorKind::FileTooLarge => {
             Err(format!("it is too large: a download is {MAX_FILE_MEGABYTES} MB at most"))
         }
         Err(error) => Err(error.to_string()),
@@ -31,8 +41,8 @@ pub(super) fn fetch(url: &str) -> Result<Contents, String> {
 }
 
 #[cfg(not(feature = "downloads"))]
-pub(super) fn fetch(_: &str) -> Result<Contents, String> {
-    unreachable!("a policy with a URL is refused when it is read")
+pub(super) fn fetch(_: &str, _: HeaderMap, _: u32) -> Result<Response<Contents>, String> {
+    Err(r#"this build lacks the Cargo feature "downloads""#.into())
 }
 
 /// The URL as the log may show it: without a login or a query, which may hold a secret.
@@ -56,6 +66,6 @@ pub(super) fn save(folder: &Path, url: &str, contents: &[u8]) -> std::io::Result
     files::replace_privately(&copy_of(folder, url), contents)
 }
 
-fn copy_of(folder: &Path, url: &str) -> PathBuf {
+pub(super) fn copy_of(folder: &Path, url: &str) -> PathBuf {
     folder.join(format!("download-{}", hex::encode(Sha256::digest(url))))
 }

@@ -5,28 +5,26 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use weirlock_core::Policy;
 use weirlock_core::internal::PolicyErrorInternals;
 use weirlock_core::policy::{File, PolicyError, Setting, Value, is_url};
 
+use super::download::{self, Contents, MAX_FILE_MEGABYTES};
 use crate::files;
 
 /// In MB. Parsing TOML takes many times the file's size in memory.
 const MAX_POLICY_SIZE: usize = 4;
-pub(super) const MAX_FILE_MEGABYTES: usize = 16;
 const MAX_SIZE_IN_ALL: usize = 64;
 
 /// A file that was written more recently than this may be half written.
 const SETTLING: Duration = Duration::from_millis(200);
 
-pub(super) type Contents = Arc<[u8]>;
-
 #[derive(Clone)]
 pub(crate) struct Inputs {
     pub(super) path: Option<PathBuf>,
+    url: Option<String>,
     /// The policy, if it was given as text.
     text: Option<File>,
     /// Where the files that the policy names are found.
@@ -80,13 +78,21 @@ impl Inputs {
         text: Option<File>,
         arguments: Setting,
     ) -> Result<Self, PolicyError> {
+        let url = path.and_then(Path::to_str).filter(|name| is_url(name));
+        let path = if url.is_some() { None } else { path };
         let folder = absolute(&path.and_then(Path::parent).unwrap_or(Path::new("")).join("."));
         Ok(Self {
             path: path.map(PathBuf::from),
+            url: url.map(String::from),
             text,
             folder,
             overrides: [environment()?, arguments],
         })
+    }
+
+    /// The URL of the policy itself, if it has one.
+    pub(super) fn url(&self) -> Option<&str> {
+        self.url.as_deref()
     }
 
     /// From now on a change of the working folder makes no difference.
@@ -128,14 +134,21 @@ impl Inputs {
             used.borrow_mut().urls.push(name.into());
             counted(downloaded(name).unwrap_or_default())
         };
-        let file = self
-            .path
-            .as_ref()
-            .map(|path| Ok(File::new(path.display().to_string(), &read(path, MAX_POLICY_SIZE)?)));
-        let policy =
-            (file.transpose().map_err(|why: String| PolicyError::new(why))).and_then(|file| {
-                Policy::read(file.as_ref().or(self.text.as_ref()), &self.overrides, &load)
-            });
+        let own_file = || match (&self.path, &self.url) {
+            (Some(path), _) => {
+                Ok(Some(File::new(path.display().to_string(), &read(path, MAX_POLICY_SIZE)?)))
+            }
+            (None, Some(url)) => match load(url)? {
+                text if text.len() > MAX_POLICY_SIZE << 20 => {
+                    Err(format!("a policy is {MAX_POLICY_SIZE} MB at most"))
+                }
+                text => Ok(Some(File::new(download::shown(url), &text))),
+            },
+            (None, None) => Ok(None),
+        };
+        let policy = own_file().map_err(|why: String| PolicyError::new(why)).and_then(|file| {
+            Policy::read(file.as_ref().or(self.text.as_ref()), &self.overrides, &load)
+        });
         let policy = policy.and_then(|policy| match policy.challenges.captcha {
             Some(_) if !cfg!(feature = "captcha") => {
                 Err(PolicyError::new(r#"this build lacks the Cargo feature "captcha""#))

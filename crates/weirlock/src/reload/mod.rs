@@ -3,10 +3,13 @@
 //! A thread polls the files twice a second, so it also notices a swapped symbolic link. The first
 //! request in each process starts the thread, so a fork doesn't lose it.
 
+mod answer;
 mod download;
+mod downloads;
 mod inputs;
 mod loader;
 mod schedule;
+mod shared_answers;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,21 +22,23 @@ use arc_swap::{ArcSwap, Guard};
 use weirlock_core::Policy;
 use weirlock_core::policy::PolicyError;
 use weirlock_core::policy::store_url::StoreUrl;
-use weirlock_core::time::SECOND;
+use weirlock_core::time::{Millis, SECOND};
 use weirlock_table::system::process_id;
 
-use self::inputs::Contents;
+use self::answer::{LEAST_PAUSE, Urgency};
 pub(crate) use self::inputs::Inputs;
 use self::loader::Loader;
 use self::schedule::{Message, Schedule};
 use crate::host::Host;
+use crate::runtime::clock::system_time;
 use crate::runtime::locked;
 use crate::runtime::per_process::PerProcess;
 use crate::runtime::supervisor::{self, Task};
 use crate::telemetry::events::EventKind;
 
 const TICK: Duration = Duration::from_millis(500);
-const FIRST_DOWNLOADS: Duration = Duration::from_secs(5);
+/// How long after a fetch of new keys has begun a request may wait for them, in place of a refusal.
+const TIME_FOR_KEYS: Millis = 2 * SECOND;
 
 pub(crate) struct Source {
     shared: Arc<Shared>,
@@ -41,6 +46,7 @@ pub(crate) struct Source {
     /// The fetches at start-up, from which each process's thread goes on.
     schedule: Schedule,
     looked_at: AtomicU64,
+    keys_demanded_at: AtomicU64,
     /// The id of the process that has last made sure that the policy is up to date.
     read_by: AtomicU32,
     thread: PerProcess<Task<SyncSender<Message>>>,
@@ -54,9 +60,9 @@ struct Shared {
     turn: PerProcess<Mutex<()>>,
     /// The meters that the app's code uses. A reload that removes one is rejected.
     meters: ArcSwap<BTreeSet<String>>,
+    /// By the system's clock, or 0.
+    expects_keys_until: AtomicU64,
 }
-
-type Fetched = Vec<(String, Result<Contents, String>)>;
 
 impl Source {
     /// Reads the policy, with the saved copies of its downloads. If `isolated`, those are kept only
@@ -64,7 +70,7 @@ impl Source {
     pub(crate) fn new(inputs: Inputs, isolated: bool) -> Result<Self, PolicyError> {
         let keeps =
             |policy: &Policy| !isolated || matches!(policy.storage.url, StoreUrl::Local(Some(_)));
-        let (loader, policy) = Loader::new(inputs, keeps)?;
+        let (loader, policy) = Loader::new(inputs, isolated, keeps)?;
         Ok(Self {
             follows: !loader.versions.is_empty() || !loader.downloads.is_empty(),
             shared: Arc::new(Shared {
@@ -72,9 +78,11 @@ impl Source {
                 loader: ArcSwap::from_pointee(loader),
                 turn: PerProcess::new(),
                 meters: ArcSwap::default(),
+                expects_keys_until: AtomicU64::new(0),
             }),
             schedule: Schedule::default(),
             looked_at: AtomicU64::new(0),
+            keys_demanded_at: AtomicU64::new(0),
             read_by: process_id().into(),
             thread: PerProcess::new(),
         })
@@ -82,21 +90,7 @@ impl Source {
 
     /// Gives the downloads a few seconds, so that the first request has them, and logs any warnings.
     pub(crate) fn start(&mut self, host: &Host) {
-        let urls: Vec<_> = self.shared.loader.load_full().downloads.keys().cloned().collect();
-        let (sender, results) = mpsc::sync_channel(urls.len());
-        let deadline = Instant::now() + FIRST_DOWNLOADS;
-        urls.iter()
-            .for_each(|url| self.schedule.fetch_if_due(url, false, host.clock.now(), &sender));
-        let late = || Err(format!("the server has not answered in {FIRST_DOWNLOADS:?}"));
-        let mut fetched: Fetched = urls.iter().map(|url| (url.clone(), late())).collect();
-        for _ in &urls {
-            let left = deadline.saturating_duration_since(Instant::now());
-            if let Ok(Message::Fetched(url, result)) = results.recv_timeout(left) {
-                fetched.retain(|(known, _)| *known != url);
-                fetched.push((url, result));
-            }
-        }
-        self.shared.take_downloads(fetched, &mut self.schedule, host);
+        self.shared.download_at_start(&mut self.schedule, host);
         self.peek().warnings.iter().for_each(|warning| host.events.warn_once(warning.clone()));
     }
 
@@ -150,7 +144,7 @@ impl Source {
                 let path = file.0.display().to_string();
                 self.shared.reload(&path, loader, host);
             }
-            if let Some(policy) = loader.take_saved_downloads() {
+            if let Some(policy) = loader.take_saved_downloads(&self.shared.meters.load()) {
                 self.shared.put_in_force(policy, host);
             }
             self.looked_at.store(0, Relaxed);
@@ -172,15 +166,30 @@ impl Source {
 
     /// Has the keys that sign tokens fetched again, unless they have just been.
     pub(crate) fn refetch_keys(&self, host: &Arc<Host>) {
-        self.with_thread(host, |messages| drop(messages.try_send(Message::UnknownKey)));
+        let now = host.clock.now();
+        let claim = |last: u64| (now.abs_diff(last) >= LEAST_PAUSE).then_some(now);
+        if self.keys_demanded_at.fetch_update(Relaxed, Relaxed, claim).is_ok() {
+            self.shared.expects_keys_until.store(system_time() + TIME_FOR_KEYS, Relaxed);
+            self.with_thread(host, |messages| drop(messages.try_send(Message::UnknownKey)));
+        }
     }
 
-    /// Reads the policy again now, whether or not its files seem to have changed.
-    pub(crate) fn force(&self, host: &Host) {
+    /// Whether new keys may come at any moment.
+    pub(crate) fn expects_keys(&self) -> bool {
+        let left = self.shared.expects_keys_until.load(Relaxed).saturating_sub(system_time());
+        (1..=TIME_FOR_KEYS).contains(&left)
+    }
+
+    /// Reads the policy again now, whether or not its files seem to have changed, and has its URLs
+    /// fetched.
+    pub(crate) fn force(&self, host: &Arc<Host>) {
         self.shared.change_loader(|loader| {
             let path = loader.versions.first().map(|file| file.0.display().to_string());
             self.shared.reload(&path.unwrap_or("the policy".into()), loader, host);
         });
+        if !self.shared.loader.load().downloads.is_empty() {
+            self.with_thread(host, |messages| drop(messages.try_send(Message::Reload)));
+        }
     }
 
     fn with_thread(&self, host: &Arc<Host>, work: impl FnOnce(&SyncSender<Message>)) {
@@ -215,18 +224,26 @@ fn follow(
     let mut looked_at = None::<Instant>;
     while let (Some(shared), Some(host)) = (shared.upgrade(), host.upgrade()) {
         let wants_keys = matches!(message, Some(Message::UnknownKey));
+        let wants_all = matches!(message, Some(Message::Reload));
+        let has_news = message.is_some();
         let policy = shared.policy.load_full();
-        if let Some(Message::Fetched(url, result)) = message {
-            shared.take_downloads(vec![(url, result)], &mut schedule, &host);
+        if let Some(Message::Fetched(url, answer)) = message {
+            shared.take_answers(vec![(url, *answer)], &mut schedule, &host);
         }
         if host.clock.supplied().is_none() && looked_at.is_none_or(|at| at.elapsed() >= TICK) {
             looked_at = Some(Instant::now());
             shared.look_at_files(&host);
         }
-        for url in shared.loader.load_full().downloads.keys() {
-            let is_wanted = wants_keys && policy.key_url() == Some(url);
-            schedule.fetch_if_due(url, is_wanted, host.clock.now(), results);
+        let urgency_of = |url: &str| match wants_all || wants_keys && policy.key_url() == Some(url)
+        {
+            true => Urgency::Demand,
+            false => Urgency::None,
+        };
+        shared.fetch_what_is_due(&mut schedule, urgency_of, &host, results);
+        if has_news {
+            shared.end_wait_for_keys(&schedule);
         }
+        shared.review_downloads(&schedule, &host);
         drop((shared, host));
         message = messages.recv_timeout(TICK).ok();
         // Freeing a large policy is slow, so this thread holds the old policy until now. Then it
@@ -251,13 +268,15 @@ impl Shared {
     }
 
     fn reload(&self, path: &str, loader: &mut Loader, host: &Host) {
-        let policy = loader.read_files(&self.meters.load());
+        self.take_reload(path, loader.read_files(&self.meters.load()), host);
+    }
+
+    fn take_reload(&self, path: &str, policy: Result<Policy, PolicyError>, host: &Host) {
         host.metrics().reload(policy.is_ok());
         match policy {
             Ok(policy) => {
                 if policy.storage != host.storage {
-                    let fixed =
-                        "store, name, store_timeout and table_size change only at a restart";
+                    let fixed = "store, ledger, name, store_timeout and table_size change only at a restart";
                     host.events.emit(EventKind::Warning, format!("{path}: {fixed}"));
                 }
                 self.put_in_force(policy, host);
@@ -266,33 +285,6 @@ impl Shared {
             Err(error) => {
                 let message = format!("{path} can't work, so the last good policy stays: {error}");
                 host.events.emit(EventKind::PolicyRejected, message);
-            }
-        }
-    }
-
-    fn take_downloads(&self, fetched: Fetched, schedule: &mut Schedule, host: &Host) {
-        let good =
-            fetched.iter().filter_map(|(url, result)| Some((url.clone(), result.clone().ok()?)));
-        let junk = self.change_loader(|loader| {
-            let (policy, junk) = loader.take_downloads(good.collect());
-            if let Some(policy) = policy {
-                self.put_in_force(policy, host);
-            }
-            junk
-        });
-        let loader = self.loader.load_full();
-        for (url, result) in fetched {
-            let why =
-                result.err().or(junk.iter().find(|(of, _)| *of == url).map(|(_, why)| why.clone()));
-            if let (true, Some(why)) = (schedule.end(&url, why.is_some()), why) {
-                let has_copy = loader.downloads.get(&url).is_some_and(Option::is_some);
-                let effect = if has_copy {
-                    "its last good copy stays"
-                } else {
-                    "the policy runs without it"
-                };
-                let message = format!("can't use {}, so {effect}: {why}", download::shown(&url));
-                host.events.emit(EventKind::DownloadFailed, message);
             }
         }
     }
