@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from rigs.asgi import call, shielded
 from rigs.site import Site
 
 from weirlock import PolicyError
@@ -61,3 +62,35 @@ def test_a_list_that_is_partly_understood_is_an_error(text, write):
     with pytest.raises(ValueError, match=WRONG[text]):
         operator.ban_list(write(text))
     assert operator.bans() == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# A geofeed\n192.0.2.0/24,NL,NL-NH,Amsterdam,\n",
+        '{"values": [{"name": "A", "properties": {"addressPrefixes": ["192.0.2.0/24"]}}]}',
+        '{"regions": [{"region": "a-1", "cidrs": [{"cidr": "192.0.2.0/24", "tags": ["OCI"]}]}]}',
+    ],
+)
+def test_the_lists_of_clouds_are_read(text, tmp_path):
+    (file := tmp_path / "list").write_text(text)
+    app, _ = shielded(bots={"list": [{"file": file, "points": 50}]})
+    options = {"headers": {"user-agent": "a/1"}}
+    assert [call(app, peer=f"192.0.{n}.1", **options).status_code for n in (2, 3)] == [429, 200]
+
+
+@pytest.mark.parametrize(
+    "hooks", [["192.0.2.0/28"], {"prefixes_ipv4": ["192.0.2.0/28"], "prefixes_ipv6": []}]
+)
+def test_one_list_of_several_is_chosen_by_its_name(tmp_path, hooks):
+    file = tmp_path / "meta.json"
+    file.write_text(json.dumps({"version": 1, "HOOKS": hooks, "actions": ["198.51.100.0/24"]}))
+    app, _ = shielded(deny=[{"file": file, "list": "hooks"}])
+    assert [call(app, peer=peer).status_code for peer in ("192.0.2.1", "198.51.100.1")] == [
+        403,
+        200,
+    ]
+    with pytest.raises(PolicyError, match='did you mean "actions"'):
+        shielded(deny=[{"file": file, "list": "action"}])
+    with pytest.raises(PolicyError, match="add list = "):
+        shielded(deny=[{"file": file}])

@@ -1,11 +1,12 @@
 """A token with an unknown `kid` is the cue to fetch the issuer's keys again."""
 
+import json
 import time
 
 import pytest
 from rigs.processes import wait_until
 from rigs.publisher import Publisher
-from rigs.site import Site
+from rigs.site import Site, tier_of
 from rigs.tokens import ACCEPTED, Key, jwks
 
 OLD, NEW = Key("old"), Key("new")
@@ -61,3 +62,34 @@ def test_no_request_waits_for_the_new_keys(issuer, site):
     issuer.resume()
     wait_until(lambda: site.tier(NEW.bearer()) == "pro")
     assert (issuer.fetches, site.messages("download_failed")) == (2, [])
+
+
+def test_just_after_a_rotation_no_caller_is_refused(issuer):
+    keys = {"jwt": {**ACCEPTED, "url": issuer.url}}
+    site = Site(callers=keys, limit={"anonymous": "2/day", "pro": "30000/day"})
+    issuer.body, issuer.delay = jwks(NEW), 0.2
+    replies = [site.get(NEW.bearer()) for _ in range(50)]
+    assert {reply.status_code for reply in replies} == {200}
+    assert tier_of(replies[-1]) == "pro"
+    assert [site.status(Key("made-up").bearer()) for _ in range(3)][-1] == 429
+
+
+def test_a_refusal_stands_if_the_new_keys_do_not_come(issuer):
+    site = Site(callers={"jwt": {**ACCEPTED, "url": issuer.url}}, limit={"anonymous": "0/day"})
+    issuer.hang()
+    assert site.status(NEW.bearer()) == 429
+
+
+def test_an_empty_set_withdraws_every_key(issuer, site, rate_limits):
+    issuer.body = jwks()
+    rate_limits.advance(300)
+    wait_until(lambda: site.tier(OLD.bearer()) == "anonymous")
+
+
+def test_the_url_may_be_an_openid_configuration(issuer):
+    with Publisher(json.dumps({"issuer": "us", "jwks_uri": issuer.url})) as configuration:
+        site = Site(callers={"jwt": {**ACCEPTED, "url": configuration.url}})
+        assert site.tier(OLD.bearer()) == "pro"
+        issuer.body = jwks(NEW)
+        wait_until(lambda: site.tier(NEW.bearer()) == "pro")
+        assert (configuration.fetches, site.messages("download_failed")) == (1, [])

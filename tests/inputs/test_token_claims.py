@@ -1,9 +1,11 @@
 """Tokens in the shapes that identity providers give them, and the settings that read those."""
 
+import json
 import re
 
 import pytest
 from rigs.publisher import Publisher
+from rigs.redis import certificates
 from rigs.site import Site
 from rigs.tokens import ACCEPTED, CLAIMS, Key, bearer, jwks
 
@@ -36,14 +38,14 @@ PROVIDERS = {
         },
     ),
     "Clerk": (
-        {"audience": "https://example.com", "audience_claim": "azp", "tier_claim": "plan"},
+        {"audience": "https://example.com", "audience_claim": "azp", "tier_claim": "pla"},
         {
             "iss": "https://clerk.example.com",
             "sub": "user_2abC",
             "azp": "https://example.com",
             "sid": "sess_2deF",
             "nbf": 1,
-            "plan": "pro",
+            "pla": "u:pro",
         },
     ),
     "Supabase": (
@@ -197,3 +199,42 @@ def test_a_forged_token_gets_no_warning(site_with):
     site = site_with()
     assert site.tier(bearer(SECRET.upper(), {**CLAIMS, "iss": "them"})) == "anonymous"
     assert site.messages() == []
+
+
+@pytest.mark.parametrize(
+    ("claim", "tier"),
+    [("read pro", "pro"), ("read,pro", "pro"), ("u:pro,o:team", "team"), ("u:free", "default")],
+)
+def test_a_tier_may_be_one_of_several_words(site_with, claim, tier):
+    assert site_with().tier(token(tier=claim)) == tier
+
+
+def test_a_token_that_anyone_can_get_names_no_caller(site_with):
+    site = site_with()
+    assert site.tier(token(is_anonymous=False)) == "pro"
+    assert site.tier(token(is_anonymous=True)) == "anonymous"
+    assert site.tier(token(firebase={"sign_in_provider": "anonymous"})) == "anonymous"
+
+
+def test_firebase_publishes_certificates(tmp_path):
+    signer = certificates(tmp_path)
+    published = {"other": signer.ca.read_text(), "abc": signer.certificate.read_text()}
+    with Publisher(json.dumps(published)) as issuer:
+        site = Site(callers={"jwt": {**ACCEPTED, "algorithms": "RS256", "url": issuer.url}})
+        tokens = [bearer(signer.key.read_text(), CLAIMS, "RS256", kid) for kid in ("abc", "other")]
+        assert [site.tier(each) for each in tokens] == ["pro", "anonymous"]
+
+
+def test_the_apps_own_tokens_are_no_guesses(write):
+    table = {**ACCEPTED, "algorithms": "HS256", "file": write(SECRET)}
+    site = Site(callers={"jwt": table}, bots=True)
+    for number in range(30):
+        assert site.tier({"authorization": f"Bearer pat-{number}"}) == "anonymous"
+        assert site.tier(bearer("another" + SECRET, {**CLAIMS, "iss": "app"})) == "anonymous"
+    assert site.shield.operator.why("192.0.2.1").blocked_by == []
+
+
+def test_unlimited_bad_credentials_bring_no_challenge_either(write):
+    keys = {"api_keys": {"file": write(""), "header": "Authorization"}}
+    site = Site(callers=keys, bots={"bad_credentials": "unlimited"})
+    assert {site.status({"authorization": f"Bearer pat-{n}"}) for n in range(30)} == {200}

@@ -7,7 +7,7 @@ use super::fields::Fields;
 use super::setting::{Setting, Value};
 use super::{Load, keys};
 use crate::Platform;
-use crate::request::address_list::parse_ranges;
+use crate::request::address_list::parse_named_ranges;
 use crate::request::networks::{Networks, PRIVATE, leave_out_our_own, parse_network};
 use crate::request::proxies::{Proxies, TrustSource};
 
@@ -83,5 +83,7 @@ fn ranges(entry: &Setting, load: Load<'_>, directive: &str) -> Result<Vec<IpNet>
         (None, Some(url)) => url.url().map(|_| url)?,
         _ => return Err(entry.error(r#"give a "file" or a "url""#)),
     };
-    Ok(list.file(load, |bytes| parse_ranges(bytes, directive))?.unwrap_or_default())
+    let name = fields.read("list", Setting::text)?;
+    let read = |bytes: &[u8]| parse_named_ranges(bytes, name.as_deref(), directive);
+    Ok(list.file(load, read)?.unwrap_or_default())
 }

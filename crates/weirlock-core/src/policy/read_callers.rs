@@ -1,5 +1,6 @@
 //! The keys of `[callers]`.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::error::SettingError;
@@ -15,6 +16,11 @@ pub(super) fn callers(
     load: Load<'_>,
 ) -> Result<Callers, SettingError> {
     let fields = Fields::of(setting, keys::CALLERS)?;
+    let files = RefCell::new(Vec::new());
+    let load = &|name: &str| {
+        files.borrow_mut().push(name.to_owned());
+        load(name)
+    };
     #[cfg(not(feature = "jwt"))]
     fields.read("jwt", |s| Err::<(), _>(s.error(r#"this build lacks the Cargo feature "jwt""#)))?;
     #[cfg(feature = "jwt")]
@@ -27,6 +33,7 @@ pub(super) fn callers(
         #[cfg(feature = "jwt")]
         jwt,
         key_url: Option::flatten(key_url),
+        files: files.take(),
     })
 }
 

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use jsonwebtoken::Algorithm;
+
 use super::error::SettingError;
 use super::fields::Fields;
 use super::setting::{Setting, Value};
-use super::url::is_url;
+use super::url::{check, is_url};
 use super::{Load, keys};
 use crate::request::credentials::{Claims, Jwt, SigningKeys, algorithm};
+use crate::text::{Mistake, decode, json};
 
 /// A verifier, beside the header that holds its tokens.
 type Verifier = (String, Arc<Jwt>);
@@ -42,13 +45,11 @@ pub(super) fn jwt(
     let algorithms = listed.iter();
     let algorithms: Vec<_> =
         algorithms.map(|item| item.read("a name", algorithm)).collect::<Result<_, _>>()?;
-    let from_file =
-        |place: &Setting| place.file(load, |file| SigningKeys::parse(file, &algorithms));
     let (keys, url) = match ["file", "url", "secret"].map(|key| fields.get(key)) {
-        [Some(file), None, None] => {
-            (from_file(file)?, Some(file.text()?).filter(|name| is_url(name)))
+        [Some(file), None, None] => published_keys(file, &algorithms, load)?,
+        [None, Some(url), None] => {
+            url.url().and_then(|_| published_keys(url, &algorithms, load))?
         }
-        [None, Some(url), None] => url.url().and_then(|text| Ok((from_file(url)?, Some(text))))?,
         [None, None, Some(secret)] => {
             let keys = SigningKeys::of_secret(secret.secret()?.as_bytes(), &algorithms);
             (Some(keys.map_err(|mistake| secret.error(mistake.message))?), None)
@@ -57,4 +58,26 @@ pub(super) fn jwt(
     };
     let jwt = Jwt::new(keys.unwrap_or_default(), algorithms, claims, url.is_some());
     Ok(((fields.value("header", Setting::header_name)?, Arc::new(jwt)), url))
+}
+
+/// The keys in the file at `place`, and their URL. An issuer's `openid-configuration` names that URL.
+fn published_keys(
+    place: &Setting,
+    algorithms: &[Algorithm],
+    load: Load<'_>,
+) -> Result<(Option<SigningKeys>, Option<String>), SettingError> {
+    let mut url = Some(place.text()?).filter(|name| is_url(name));
+    let keys = place.file(load, |file| {
+        let document = json(&decode(file)).unwrap_or_default();
+        let Some(named) = document["jwks_uri"].as_str() else {
+            return SigningKeys::parse(file, algorithms);
+        };
+        let file = load(url.insert(check(named)?)).map_err(Mistake::new)?;
+        if file.is_empty() {
+            Ok(SigningKeys::default())
+        } else {
+            SigningKeys::parse(&file, algorithms)
+        }
+    })?;
+    Ok((keys, url))
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::networks::parse_network;
 use crate::csv::Cells;
-use crate::text::{Mistake, decode, json_lines, legible, quoted};
+use crate::text::{Mistake, decode, json_lines, legible, quoted, unknown};
 
 /// The most entries in one list.
 pub(crate) const MAX_ENTRIES: usize = 100_000;
@@ -33,6 +33,8 @@ const ENTRY_NAMES: &[&str] = &[
 /// The names of JSON members that hold a list of entries.
 const LIST_NAMES: &[&str] = &[
     "addresses",
+    "addressprefixes",
+    "cidrs",
     "data",
     "ips",
     "ipv4cidrs",
@@ -40,13 +42,37 @@ const LIST_NAMES: &[&str] = &[
     "ipv6cidrs",
     "ipv6prefixes",
     "prefixes",
+    "prefixesipv4",
+    "prefixesipv6",
+    "properties",
+    "regions",
     "result",
+    "values",
 ];
 const DIRECTIVES: [&str; 3] = ["allow", "deny", "set_real_ip_from"];
 
 /// Reads addresses and ranges. An nginx file may have only this `directive`.
 pub(crate) fn parse_ranges(bytes: &[u8], directive: &str) -> Result<Vec<IpNet>, Mistake> {
     parse(bytes, directive, parse_network)
+}
+
+/// Like [`parse_ranges`]. If the file is JSON with several lists, `name` says which to read.
+pub(crate) fn parse_named_ranges(
+    bytes: &[u8],
+    name: Option<&str>,
+    directive: &str,
+) -> Result<Vec<IpNet>, Mistake> {
+    let Some(name) = name else { return parse_ranges(bytes, directive) };
+    let [Value::Object(lists)] = &json_lines(&decode(bytes))?[..] else {
+        return Err(Mistake::new(
+            r#"it is no JSON object, so it has no named lists: remove "list""#,
+        ));
+    };
+    let Some((_, list)) = lists.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) else {
+        let names: Vec<_> = lists.keys().map(String::as_str).collect();
+        return Err(Mistake::new(unknown("list", name, &names)));
+    };
+    parse_ranges(list.to_string().as_bytes(), directive)
 }
 
 /// Like [`parse_ranges`], but `read` parses each entry.
@@ -122,6 +148,9 @@ fn read_line(line: &str, directive: &str, add: Add<'_>) -> Result<(), Mistake> {
     if ["user:", "id:", "bot:", "key:", "pass:", "group:", "by:", "account:"].iter().any(starts) {
         return read_named(line, add);
     }
+    if let Some(range) = range_of_geofeed(line) {
+        return add(range);
+    }
     let parts = line.split('#').next().unwrap_or(line).split(';').map(str::trim);
     for (index, part) in parts.enumerate().filter(|(_, part)| !part.is_empty()) {
         let (first, rest) = part.split_once([' ', '\t']).unwrap_or((part, ""));
@@ -143,6 +172,16 @@ fn read_line(line: &str, directive: &str, add: Add<'_>) -> Result<(), Mistake> {
         }
     }
     Ok(())
+}
+
+/// A geofeed (RFC 8805) has a range, a country's code, a region, a city and a postal code.
+fn range_of_geofeed(line: &str) -> Option<&str> {
+    let mut cells = line.split(',');
+    let (range, country) = cells.next().zip(cells.next())?;
+    let is_country = country.len() == 2 && country.bytes().all(|byte| byte.is_ascii_uppercase());
+    let rest: Vec<_> = cells.collect();
+    let has_places = rest.len() >= 2 && !rest.iter().any(|cell| looks_like_an_address(cell));
+    (is_country && has_places).then_some(range)
 }
 
 /// A mistyped address counts too, so that it isn't taken for a comment.
@@ -218,7 +257,7 @@ fn read_json(value: &Value, add: Add<'_>) -> Result<(), Mistake> {
             read_json(member, add)?;
         } else if member[0].as_str().is_some_and(looks_like_an_address) {
             return Err(Mistake::new(format!(
-                "it has addresses under {}, which is not read: save the ones that you want as a plain list",
+                "it has addresses under {0}, which is not read: to read those in a policy, add list = {0}",
                 quoted(name)
             )));
         }

@@ -31,10 +31,10 @@ pub(crate) fn open(host: &Arc<Host>) -> Result<(Arc<dyn Store>, ControlSource), 
             let connector = connector(url, &host.storage)?;
             let control = redis_control(Arc::clone(&connector), host.clock.clone());
             let redis = Prefetch::new(redis::Redis::new(connector, host), host);
-            Ok((Arc::new(Fallback::on_host(RefusalCache::new(redis, host), host)), control))
+            Ok((Arc::new(Fallback::new(RefusalCache::new(redis, host), host)), control))
         }
         _ => {
-            let store = Fallback::in_process(TableStore::new(host), host);
+            let store = Fallback::new(TableStore::new(host), host);
             Ok((Arc::new(store), table_control(TableControl::of(host))))
         }
     }
@@ -49,6 +49,11 @@ pub(crate) fn open_unwrapped(host: &Arc<Host>) -> Box<dyn Store> {
         }
         _ => Box::new(TableStore::new(host)),
     }
+}
+
+#[cfg(test)]
+pub(crate) fn with_fallback(store: impl Store + 'static, host: &Arc<Host>) -> Arc<dyn Store> {
+    Arc::new(Fallback::new(store, host))
 }
 
 /// Connects an operator to the store of an existing app. This never creates a store.

@@ -41,6 +41,12 @@ impl Claims {
         };
         let issuer = position("iss", &self.issuer, "issuer")?;
         position(&self.audience_claim, &self.audience, "audience")?;
+        // Supabase and Firebase give such a token to anyone who asks.
+        if token["is_anonymous"] == true {
+            return Err(warning("is_anonymous", "is true"));
+        } else if token["firebase"]["sign_in_provider"] == "anonymous" {
+            return Err(warning("firebase.sign_in_provider", "is anonymous"));
+        }
         let moment = |name| token[name].as_f64().map(|seconds| (seconds * 1000.0) as Millis);
         let end = moment("exp").ok_or_else(|| warning("exp", "is missing"))?;
         let id = match claim(token, &self.id_claim) {
@@ -48,12 +54,7 @@ impl Claims {
             Value::Number(id) => id.to_string(),
             _ => return Err(warning(&self.id_claim, "holds no id")),
         };
-        // Prefer a tier that the policy has. Otherwise take the first, which a limit in code may
-        // have.
-        let is_known =
-            |tier: &&str| self.tiers.iter().any(|known| known.eq_ignore_ascii_case(tier));
-        let tiers = || texts(token, &self.tier_claim);
-        let caller = caller(&self.qualified(id, issuer), tiers().find(is_known).or(tiers().next()));
+        let caller = caller(&self.qualified(id, issuer), self.tier(token));
         let mut caller = self.group_claims.iter().fold(caller, |caller, (kind, name)| {
             let number = claim(token, name).as_number().map(ToString::to_string);
             let group = number.or_else(|| texts(token, name).next().map(String::from));
@@ -68,6 +69,25 @@ impl Claims {
             Some(other) => Some(other.to_string().parse()),
         };
         Ok((caller, moment("nbf").unwrap_or(0).saturating_sub(LEEWAY)..end))
+    }
+
+    /// Whether `token` names one of the issuers.
+    pub(super) fn has_issuer_of(&self, token: &Value) -> bool {
+        texts(token, "iss").any(|name| self.issuer.iter().any(|known| known == name))
+    }
+
+    /// The first tier in the claim that the policy has, or else the first, which a limit in code may
+    /// have. A text may be a list, such as OAuth's `read pro`, or Clerk's `u:free,o:pro` for a user
+    /// and their organisation.
+    fn tier<'a>(&self, token: &'a Value) -> Option<&'a str> {
+        let whole = || texts(token, &self.tier_claim);
+        let words = || whole().flat_map(|text| text.split([' ', ',']));
+        let plans = |of: &'static str| words().filter_map(move |word| word.strip_prefix(of));
+        let of_clerk = || plans("o:").chain(plans("u:"));
+        let is_known =
+            |tier: &&str| self.tiers.iter().any(|known| known.eq_ignore_ascii_case(tier));
+        let known = whole().chain(words()).chain(of_clerk()).find(is_known);
+        known.or_else(|| of_clerk().chain(whole()).next())
     }
 
     /// Prefixes `id` with its issuer, as ids are unique only within one. The first issuer's ids get

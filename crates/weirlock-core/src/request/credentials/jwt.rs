@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use jsonwebtoken::{Algorithm, AlgorithmFamily, Validation};
 use quick_cache::sync::Cache;
 use serde_json::Value;
@@ -61,11 +63,11 @@ impl Jwt {
         // Some libraries accept padding, so the app may know this caller.
         let token = &token[..token.iter().rposition(|&byte| byte != b'=').map_or(0, |at| at + 1)];
         if token.len() > MAX_TOKEN_LENGTH {
-            return Err(Verified::Wrong);
+            return Err(Verified::Nobody);
         } else if let Some(reading) = self.well_signed.get(&digest(token)) {
             return Err(at(reading, now));
         }
-        let header = jsonwebtoken::decode_header(token).map_err(|_| Verified::Wrong)?;
+        let header = jsonwebtoken::decode_header(token).map_err(|_| self.failed(token))?;
         let may_have_signed = |&index: &usize| {
             let (id, key) = &self.keys.0[index];
             key.family() == header.alg.family()
@@ -76,11 +78,29 @@ impl Jwt {
         let trial =
             Trial { jwt: Arc::clone(self), token: token.into(), algorithm: header.alg, keys };
         match header.alg {
-            unlisted if !self.algorithms.contains(&unlisted) => Err(Verified::Wrong),
-            _ if trial.keys.is_empty() && self.is_published => Err(Verified::UnknownKey),
+            unlisted if !self.algorithms.contains(&unlisted) => Err(self.failed(token)),
+            _ if trial.keys.is_empty() && self.is_published && self.is_meant_for_us(token) => {
+                Err(Verified::UnknownKey)
+            }
             quick if quick.family() == AlgorithmFamily::Hmac => Err(trial.run(usize::MAX, now).0),
             _ => Ok(trial),
         }
+    }
+
+    /// What a `token` is that can't be verified. The app may have other tokens of its own.
+    fn failed(&self, token: &[u8]) -> Verified {
+        if self.is_meant_for_us(token) { Verified::Wrong } else { Verified::Nobody }
+    }
+
+    /// Whether the unverified `token` names one of the issuers or, if there are none, of the algorithms.
+    fn is_meant_for_us(&self, token: &[u8]) -> bool {
+        if self.claims.issuer.is_empty() {
+            let header = jsonwebtoken::decode_header(token);
+            return header.is_ok_and(|header| self.algorithms.contains(&header.alg));
+        }
+        let payload = token.split(|&byte| byte == b'.').nth(1).unwrap_or_default();
+        let payload = URL_SAFE_NO_PAD.decode(payload).unwrap_or_default();
+        self.claims.has_issuer_of(&serde_json::from_slice(&payload).unwrap_or_default())
     }
 }
 
@@ -107,7 +127,7 @@ impl Trial {
             }
         }
         // A key that wasn't tried may be the right one.
-        let found = if self.keys.len() > most { Verified::Nobody } else { Verified::Wrong };
+        let found = if self.keys.len() > most { Verified::Nobody } else { jwt.failed(&self.token) };
         (found, self.keys.len().min(most))
     }
 }

@@ -64,6 +64,8 @@ pub(crate) struct Callers {
     pub(crate) jwt: Option<(String, Arc<Jwt>)>,
     /// Where the keys for tokens are published.
     pub(crate) key_url: Option<String>,
+    /// Each file and URL that it takes keys from.
+    pub(crate) files: Vec<String>,
 }
 
 impl Callers {

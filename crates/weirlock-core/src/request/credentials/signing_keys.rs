@@ -22,14 +22,21 @@ pub(crate) fn algorithm(name: &str) -> Result<Algorithm, Mistake> {
 }
 
 impl SigningKeys {
-    /// `file` is a JWK set or PEM public keys or, for the HMAC algorithms, the secret.
+    /// `file` is a JWK set, PEM public keys, PEM certificates by id or, for the HMAC algorithms, the secret.
     pub(crate) fn parse(file: &[u8], algorithms: &[Algorithm]) -> Result<Self, Mistake> {
         let text = decode(file);
         let text = text.trim();
         let mut keys = if legible(text).is_err() {
             return Self::of_secret(file, algorithms);
         } else if text.starts_with('{') {
-            from_jwks(text)?
+            let document = json(text)?;
+            // The issuer has withdrawn every key.
+            if document["keys"].as_array().is_some_and(Vec::is_empty) {
+                return Ok(Self::default());
+            }
+            let mut keys = from_jwks(&document)?;
+            keys.extend(from_named_pems(&document));
+            keys
         } else if text.contains("PRIVATE KEY-----") {
             return Err(Mistake::new("this is a private key: give the public one"));
         } else if text.contains("-----BEGIN") {
@@ -65,9 +72,8 @@ fn no_keys() -> Mistake {
 }
 
 /// Sets also hold keys for encryption, and kinds that we don't know, which are left out.
-fn from_jwks(text: &str) -> Result<Vec<(Option<String>, DecodingKey)>, Mistake> {
-    let set = json(text)?;
-    let keys = set["keys"].as_array().map_or(std::slice::from_ref(&set), Vec::as_slice);
+fn from_jwks(set: &Value) -> Result<Vec<(Option<String>, DecodingKey)>, Mistake> {
+    let keys = set["keys"].as_array().map_or(std::slice::from_ref(set), Vec::as_slice);
     // In base64, four digits hold three bytes.
     let bytes = |key: &Value| Some(key["k"].as_str()?.trim_end_matches('=').len() * 3 / 4);
     if keys.iter().filter_map(bytes).any(|bytes| bytes < SHORTEST_SECRET) {
@@ -80,6 +86,15 @@ fn from_jwks(text: &str) -> Result<Vec<(Option<String>, DecodingKey)>, Mistake> 
         Some((jwk.common.key_id.clone(), DecodingKey::from_jwk(&jwk).ok()?))
     };
     Ok(keys.iter().filter(|key| key["use"] != "enc").filter_map(key).collect())
+}
+
+/// Firebase publishes a certificate under each key's id.
+fn from_named_pems(document: &Value) -> impl Iterator<Item = (Option<String>, DecodingKey)> {
+    let named = |(id, pem): (&String, &Value)| {
+        let (_, key) = from_pem(pem.as_str()?).pop()?;
+        Some((Some(id.clone()), key))
+    };
+    document.as_object().into_iter().flatten().filter_map(named)
 }
 
 fn from_pem(text: &str) -> Vec<(Option<String>, DecodingKey)> {

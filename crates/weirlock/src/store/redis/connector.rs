@@ -1,5 +1,6 @@
 //! Opening connections, and naming what goes wrong with them.
 
+use std::fmt::Display;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
@@ -11,12 +12,12 @@ use redis::{
 use tokio::task::JoinSet;
 use weirlock_core::policy::Storage;
 use weirlock_core::policy::store_url::{Endpoint, Login, RedisUrl, Topology};
-use weirlock_core::text::one_line;
+use weirlock_core::text::{decode, one_line};
 
 use super::keys::Keys;
-use super::tls;
 use super::transport::{self, Connection, Secure};
 use crate::fault::{Cause, Fault};
+use crate::{files, tls};
 
 /// Everything that it takes to reach one Redis store.
 #[derive(Debug)]
@@ -51,6 +52,7 @@ impl Connector {
             generation: 0.into(),
             has_former_counts: false.into(),
         };
+        password_of(&url.login)?;
         connector.secure(&url.endpoints[0]).map(|_| connector)
     }
 
@@ -88,7 +90,7 @@ impl Connector {
         if let Some(username) = &self.url.login.username {
             settings = settings.set_username(username);
         }
-        if let Some(password) = &self.url.login.password {
+        if let Some(password) = password_of(&self.url.login)? {
             settings = settings.set_password(password);
         }
         let config =
@@ -115,9 +117,10 @@ impl Connector {
         database: u16,
     ) -> Result<Connection, Fault> {
         let secure = self.secure(endpoint)?;
+        let password = password_of(login)?;
         let connect = || {
             let mut connection = Connection::open(endpoint, secure, self.control_timeout())?;
-            if let Some(password) = &login.password {
+            if let Some(password) = &password {
                 connection.query::<()>(cmd("AUTH").arg(&login.username).arg(password))?;
             }
             if database != 0 {
@@ -141,8 +144,9 @@ impl Connector {
             _ => error.to_string(),
         };
         // A server that doesn't know AUTH repeats its arguments.
-        let passwords = [&self.url.login.password, &self.url.sentinel_login.password];
-        if passwords.into_iter().flatten().any(|password| said.contains(&format!("'{password}"))) {
+        let logins = [&self.url.login, &self.url.sentinel_login];
+        let mut passwords = logins.into_iter().filter_map(|login| password_of(login).ok()?);
+        if said.contains('\'') && passwords.any(|password| is_quoted_in(&password, &said)) {
             said.truncate(said.find("with args").unwrap_or(0));
         }
         let mentions = |words: &[&str]| words.iter().any(|word| said.contains(word));
@@ -178,4 +182,21 @@ impl Connector {
         };
         Fault::new(cause, format!("{meaning} ({})", one_line(said.trim())))
     }
+}
+
+fn password_of(login: &Login) -> Result<Option<String>, Fault> {
+    let Some(path) = &login.password_file else { return Ok(login.password.clone()) };
+    let fault = |why: &dyn Display| {
+        Fault::new(Cause::Login, format!("can't read the password in {}: {why}", path.display()))
+    };
+    match decode(&files::read(path, 1).map_err(|why| fault(&why))?).trim() {
+        "" => Err(fault(&"the file is empty")),
+        password => Ok(Some(password.into())),
+    }
+}
+
+/// Redis cuts a long argument short.
+fn is_quoted_in(password: &str, message: &str) -> bool {
+    let start: String = password.chars().take(32).collect();
+    message.contains(&format!("'{start}"))
 }

@@ -4,6 +4,7 @@
 //! queue. The node sends queued plans together, in one call of the `script`.
 
 mod activity;
+mod balances;
 mod call;
 mod connector;
 mod control;
@@ -21,7 +22,6 @@ mod spread;
 mod stats;
 mod survey;
 mod syncer;
-mod tls;
 mod transport;
 mod trip;
 
@@ -66,7 +66,11 @@ impl Store for Redis {
         None
     }
 
-    fn submit(&self, batch: Vec<(Query, Callback)>) {
+    fn submit(&self, batch: Vec<(Box<Query>, Callback)>) {
         self.with_session(|session| session.submit(batch));
+    }
+
+    fn finish(&self) {
+        self.session.peek(|_| self.host.outbox.leave());
     }
 }

@@ -231,7 +231,8 @@ impl Node {
         let fitting = queue.iter().take(MAX_CALLS_IN_A_TRIP).take_while(|call| {
             let keys = &mut keys_by_tag[call.route()];
             let had_room = *keys < MAX_KEYS_IN_A_SCRIPT;
-            *keys += call.plan.charges.len() + 1 + usize::from(call.plan.scoring.is_some());
+            *keys +=
+                call.query.plan.charges.len() + 1 + usize::from(call.query.plan.scoring.is_some());
             had_room
         });
         let count = fitting.count();

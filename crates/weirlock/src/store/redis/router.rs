@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
-use weirlock_core::Plan;
 use weirlock_core::policy::store_url::Endpoint;
 
 use super::call::{Call, OnOutcome};
@@ -21,6 +20,7 @@ use super::spread;
 use super::trip::Routing;
 use crate::fault::{Cause, Fault};
 use crate::host::Host;
+use crate::store::Query;
 
 /// A slot's keys move in a moment, so this is soon enough to ask again.
 const MIGRATION_PAUSE: Duration = Duration::from_millis(5);
@@ -56,17 +56,17 @@ impl Router {
         })
     }
 
-    /// Has `plan` decided, wherever its subjects live.
-    pub(super) fn decide(self: &Rc<Self>, plan: Plan, deadline: Instant, answer: OnOutcome) {
-        match self.connector.has_slots().then(|| spread::only_tag(&plan)) {
+    /// Has the query decided, wherever its subjects live.
+    pub(super) fn decide(self: &Rc<Self>, query: Box<Query>, deadline: Instant, answer: OnOutcome) {
+        match self.connector.has_slots().then(|| spread::only_tag(&query.plan)) {
             tag @ (None | Some(Some(_))) => {
-                self.send(Call::new(plan, Action::Decide, tag.flatten(), deadline, answer))
+                self.send(Call::new(query, Action::Decide, tag.flatten(), deadline, answer))
             }
             Some(None) => {
                 let router = Rc::clone(self);
                 let timeout = self.connector.timeout;
                 let send = move |call| router.send(call);
-                tokio::task::spawn_local(spread::decide(send, plan, (deadline, timeout), answer));
+                tokio::task::spawn_local(spread::decide(send, query, (deadline, timeout), answer));
             }
         }
     }
@@ -154,8 +154,8 @@ impl Routing for Router {
     }
 
     fn reroute(self: &Rc<Self>, call: Call) {
-        if let Some((plan, deadline, answer)) = call.into_parts() {
-            self.decide(plan, deadline, answer);
+        if let Some((query, deadline, answer)) = call.into_parts() {
+            self.decide(query, deadline, answer);
         }
     }
 

@@ -40,7 +40,7 @@ const SENTINEL_POLL: Duration = Duration::from_millis(500);
 const CLUSTER_POLL: Duration = Duration::from_secs(600);
 const REDISCOVERY_PAUSE: Duration = Duration::from_millis(200);
 
-type Queries = Vec<(Query, Callback)>;
+type Queries = Vec<(Box<Query>, Callback)>;
 
 pub(crate) struct Session {
     activity: Arc<Activity>,
@@ -229,7 +229,8 @@ async fn dispatch(
 ) {
     while let Some(plans) = inbox.recv().await {
         let deadline = Instant::now() + router.connector.timeout;
-        for (Query { mut plan, purpose }, callback) in plans {
+        for (mut query, callback) in plans {
+            let plan = &mut query.plan;
             // A key's plain text may be a credential, so Redis gets it only if it may have it anyway.
             if !router.connector.has_former_counts.load(Relaxed) {
                 plan.charges.iter_mut().for_each(|charge| charge.former_subject = None);
@@ -241,16 +242,16 @@ async fn dispatch(
                 spawn_local(async move {
                     let _ = timeout(patience, activity.caught_up()).await;
                     activity.catch_up();
-                    callback(Query { plan, purpose }, Ok(Found::default()));
+                    callback(query, Ok(Found::default()));
                 });
                 continue;
             }
             let counting = Rc::clone(router);
-            let answer = move |plan, result: Result<Outcome, _>| {
+            let answer = move |query, result: Result<Outcome, _>| {
                 counting.failures.borrow_mut().count(result.as_ref().err());
-                callback(Query { plan, purpose }, result.map(Found::from));
+                callback(query, result.map(Found::from));
             };
-            router.decide(plan, deadline, Box::new(answer));
+            router.decide(query, deadline, Box::new(answer));
         }
     }
 }

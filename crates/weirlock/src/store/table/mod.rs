@@ -10,7 +10,7 @@ use arc_swap::ArcSwapOption;
 use weirlock_core::time::Millis;
 use weirlock_core::{Charge, Subject, Usage};
 
-pub(super) use self::control::TableControl;
+pub(crate) use self::control::TableControl;
 use super::{Answer, Callback, Found, Query, Store};
 use crate::fault::Fault;
 use crate::host::Host;
@@ -103,11 +103,21 @@ impl Store for TableStore {
         Some(self.decide(query, now))
     }
 
-    fn submit(&self, batch: Vec<(Query, Callback)>) {
+    fn submit(&self, batch: Vec<(Box<Query>, Callback)>) {
         for (mut query, callback) in batch {
             let answer = self.decide(&mut query, self.host.clock.now());
             callback(query, answer);
         }
+    }
+
+    fn finish(&self) {
+        self.upkeep_thread.peek(|_| {
+            let _ = StatsWriter::default().write_now(
+                &self.host,
+                &mut TableControl::of(&self.host),
+                false,
+            );
+        });
     }
 
     fn admit(&self, charge: &Charge, now: &dyn Fn() -> Option<Millis>) -> Option<(Usage, Millis)> {
