@@ -111,7 +111,7 @@ pub fn unknown(what: &str, word: &str, known: &[&str]) -> String {
 }
 
 /// The choice that `word` names, in any letter case, with `_` or `-`.
-pub(crate) fn choose<T: Copy>(what: &str, word: &str, choices: &[(&str, T)]) -> Result<T, Mistake> {
+pub fn choose<T: Copy>(what: &str, word: &str, choices: &[(&str, T)]) -> Result<T, Mistake> {
     let plain = word.trim().replace('_', "-");
     let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&plain));
     found.map(|&(_, choice)| choice).ok_or_else(|| {

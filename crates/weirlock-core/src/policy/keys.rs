@@ -9,6 +9,7 @@ use crate::abuse::risk::{MAX_SCORE, Signal};
 use crate::{Algorithm, MAX_AMOUNT};
 
 pub(super) const MAX_CONCURRENT: u64 = 10_000;
+pub(super) const MAX_PERCENT: u64 = 10_000;
 /// The server does one try for each challenge that it issues, so this bounds its own work too.
 pub(super) const MAX_DIFFICULTY: u64 = 10_000;
 
@@ -18,9 +19,15 @@ const TIERS: Kind = Either(&[Limit, ByName(&Limit)]);
 const MODES: Kind = Words(&["enforce", "shadow"]);
 const ON_STORE_ERROR: Kind = Words(&["local", "allow", "deny"]);
 const SLOTS: Kind = Either(&[Number(0, MAX_CONCURRENT), Words(&["unlimited"])]);
+const OVERAGE: Kind = Either(&[Number(0, MAX_AMOUNT), Words(&["unlimited"])]);
 const POINTS: Kind = Number(0, MAX_SCORE as u64);
-const PROVIDER: Kind =
-    Words(&["proof-of-work", PROVIDERS[0].name, PROVIDERS[1].name, PROVIDERS[2].name]);
+const PROVIDER: Kind = Words(&[
+    "proof-of-work",
+    PROVIDERS[0].name,
+    PROVIDERS[1].name,
+    PROVIDERS[2].name,
+    PROVIDERS[3].name,
+]);
 const WANTED: Kind = Either(&[Flag, Many(&Either(&[Text, Number(0, i64::MAX as u64)]))]);
 const CONDITION: Kind = ByName(&Either(&[WANTED, ByName(&WANTED)]));
 const THRESHOLD: Kind = Either(&[Number(1, MAX_AMOUNT), Off]);
@@ -59,7 +66,7 @@ pub(super) const POLICY: &[Key] = &[
         .help("The time zone in which fixed windows of whole days begin, such as Europe/Berlin."),
     key("mode", Words(&["enforce", "shadow", "off"])).or("enforce")
         .help(r#"With "shadow", refusals are only reported. With "off", all pass, uncounted."#),
-    key("headers", Many(&Words(&["x-ratelimit", "ietf-draft-10"]))).or("x-ratelimit")
+    key("headers", Many(&Words(&["x-ratelimit", "ietf-draft-10", "ietf-draft-12"]))).or("x-ratelimit")
         .help("Which quota headers responses get: X-RateLimit-*, the IETF's RateLimit, or both."),
     key("secret", TEXTS)
         .help("Signs challenges and passes. In a list, the first signs and all are accepted."),
@@ -73,6 +80,10 @@ pub(super) const POLICY: &[Key] = &[
         .help("What a challenged client must do to earn a pass: proof of work or a CAPTCHA."),
     key("overload", Section(OVERLOAD))
         .help("Refuses (sheds) some requests, fairly, while the app can't keep up."),
+    key("ledger", Section(LEDGER))
+        .help("Records what each customer has used, for invoices, and keeps their credits."),
+    key("networks", Table(NETWORKS))
+        .help("Where rules get an address's country, and the number of the network that owns it."),
     key("pages", Table(PAGES))
         .help("Changes the pages that people see in a browser when they are refused."),
     key("callers", Table(CALLERS))
@@ -105,9 +116,17 @@ pub(super) const RULE: &[Key] = &[
         .help("Set this if many people share one count. The rule's refusals then earn no strikes."),
     key("cost", Number(0, MAX_AMOUNT)).or("1")
         .help("How much of the limit each request uses."),
+    key("cost_header", Text)
+        .help("The response header or trailer that gives the true cost. Until then, cost is held."),
     key("refund_on", Many(&Status))
         .help(r#"Response statuses for which the charge is refunded, such as [422, "5xx"]."#),
-    key("notify_at", Many(&Number(1, 100)))
+    key("status", Either(&[Number(402, 403), Number(429, 429), Number(503, 503)])).or("429")
+        .help("The status of this rule's refusals: 402, 403, 429 or 503."),
+    key("headers", Flag).or("true")
+        .help("Whether responses get quota headers with this rule's figures."),
+    key("overage", Either(&[OVERAGE, ByName(&OVERAGE)]))
+        .help("How far past its quota a customer may go, or a table of that by tier."),
+    key("notify_at", Many(&Number(1, MAX_PERCENT)))
         .help("Raise an event when settled use reaches these percentages of the longest limit."),
     key("timezone", Text)
         .help("The time zone of this rule's fixed windows. By default, the policy's timezone."),
@@ -117,6 +136,8 @@ pub(super) const RULE: &[Key] = &[
         .help("How long a request may wait for its turn, rather than be refused."),
     key("messages", TIERS)
         .help("Limits on a WebSocket's messages, or a table of them by tier."),
+    key("deny", Flag).or("false")
+        .help("Answer 403 to every request that the rule applies to."),
     key("challenge", Words(&["always"]))
         .help(r#"With "always", every request needs a pass, earned by solving a challenge."#),
     key("mode", MODES)
@@ -152,7 +173,7 @@ pub(super) const BOTS: &[Key] = &[
     key("login_surge", Limit)
         .help("Above this rate of failed logins from all addresses, a login route needs a pass."),
     key("bad_credentials", Limit).or("20/10minutes")
-        .help("How many wrong credentials an address may send before it is barred."),
+        .help("How many wrong credentials an address may send before it is blocked."),
     key("score_callers", Flag).or("false")
         .help("Give verified callers a risk score too, not only anonymous clients."),
     key("weights", Table(WEIGHTS))
@@ -163,14 +184,47 @@ pub(super) const BOTS: &[Key] = &[
         .help("For each category of bot, regular expressions that match its User-Agent."),
     key("agents_file", TEXTS)
         .help("Lists of bots, in the crawler-user-agents format or ai.robots.txt's robots.json."),
-    key("crawlers", ByName(&TEXTS))
+    key("crawlers", ByName(&Either(&[TEXTS, Table(CRAWLER)])))
         .help("For each crawler's name, such as Googlebot, the files or URLs of its IP ranges."),
+    key("resolver", Text)
+        .help("The DNS server that verifies crawlers with domains. By default, the system's."),
     key("signatures", Table(SIGNATURES))
         .help("Verifies bots that sign their requests with Web Bot Auth."),
     key("traps", TEXTS)
         .help("Routes that no person visits. A request for one counts as a probe."),
+    key("hosts", TEXTS)
+        .help(r#"Your site's names, such as "*.example.com". A request for another is challenged."#),
+    key("list", Tables(BOT_LIST))
+        .help("Lists of addresses, such as those of data centres, that add to a client's risk."),
     key("mode", MODES)
         .help(r#"With "shadow", risk is only reported. By default, the policy's mode."#),
+];
+
+#[rustfmt::skip]
+pub(super) const BOT_LIST: &[Key] = &[
+    key("file", Text).help("The file that lists the addresses."),
+    key("url", Text).help("The URL of the list, in place of a file."),
+    key("list", Text).help(r#"Which list to read from JSON that has several, such as "hooks"."#),
+    key("points", POINTS).help("The risk that an address on the list has."),
+];
+
+#[rustfmt::skip]
+pub(super) const CRAWLER: &[Key] = &[
+    key("domains", TEXTS).required()
+        .help("The domains in which the reverse DNS names of the crawler's addresses lie."),
+];
+
+#[rustfmt::skip]
+pub(super) const NETWORKS: &[Key] = &[
+    key("country", Either(&[Text, Table(NETWORK_HEADER)]))
+        .help("A file or URL in MaxMind's format, or the header in which a proxy gives the country."),
+    key("asn", Either(&[Text, Table(NETWORK_HEADER)]))
+        .help("The same for the number of the network that owns the address."),
+];
+
+#[rustfmt::skip]
+pub(super) const NETWORK_HEADER: &[Key] = &[
+    key("header", Text).help("The header, such as CF-IPCountry. It counts only from a trusted proxy."),
 ];
 
 #[rustfmt::skip]
@@ -248,6 +302,12 @@ pub(super) const OVERLOAD: &[Key] = &[
 ];
 
 #[rustfmt::skip]
+pub(super) const LEDGER: &[Key] = &[
+    key("url", Text)
+        .help("The database: postgres://… or sqlite:///PATH. By default, SQLite beside the table."),
+];
+
+#[rustfmt::skip]
 pub(super) const PAGES: &[Key] = &[
     key("template", Text)
         .help("The file of your own page for refusals."),
@@ -317,6 +377,8 @@ pub(super) const LIST: &[Key] = &[
         .help("A file of addresses and ranges."),
     key("url", Text)
         .help("The URL of a list of addresses and ranges, in place of a file."),
+    key("list", Text)
+        .help(r#"Which list to read from JSON that has several, such as "hooks"."#),
 ];
 
 pub(super) const CATEGORIES: &[Key] = &each_category(Text);

@@ -4,14 +4,18 @@ mod error;
 mod fields;
 mod key;
 mod keys;
+pub mod ledger_url;
+mod lists;
 pub(crate) mod planner;
 mod read;
 mod read_addresses;
+mod read_billing;
 mod read_bots;
 mod read_callers;
 mod read_challenge;
 #[cfg(feature = "jwt")]
 mod read_jwt;
+mod read_networks;
 mod read_overload;
 mod read_pages;
 mod read_rule;
@@ -28,20 +32,22 @@ use std::sync::Arc;
 
 pub use schema::schema;
 pub use setting::{Setting, Value};
-pub use url::is_url;
+pub use url::{UrlPurpose, check as check_url, is_loopback_url, is_url};
 
 use self::key::Kind;
+use self::ledger_url::LedgerUrl;
 use self::store_url::StoreUrl;
 use crate::abuse::ban::BanPolicy;
 use crate::abuse::bots::{Bots, Treatment};
 use crate::abuse::challenge::{ChallengePolicy, Secret};
+use crate::decision::headers::Dialects;
 use crate::decision::pages::Pages;
-use crate::decision::response::Dialects;
 pub use crate::error::PolicyError;
 use crate::internal::PolicyErrorInternals;
 use crate::overload::OverloadPolicy;
 use crate::request::credentials::Callers;
 use crate::request::networks::{Networks, leave_out_our_own};
+use crate::request::origins::Origins;
 use crate::request::proxies::Proxies;
 use crate::request::route::{Matches, Routes};
 use crate::text::{quoted, unknown};
@@ -93,12 +99,16 @@ pub struct Policy {
     pub(crate) routes: Routes,
     /// The same as `routes`, for the rules that have a meter.
     pub(crate) metered_routes: Routes,
+    pub(crate) has_meters: bool,
+    /// Whether any rule has a `cost_header`.
+    pub has_cost_headers: bool,
     pub(crate) preflight: Rule,
     pub(crate) submissions: Rule,
     pub(crate) exempt: Routes,
     pub(crate) allow: Networks,
     pub(crate) deny: Networks,
     pub(crate) proxies: Proxies,
+    pub(crate) origins: Origins,
     pub(crate) callers: Option<Callers>,
 }
 
@@ -113,6 +123,8 @@ pub struct Storage {
     pub timeout: Millis,
     /// The size of a new table, in bytes.
     pub table_size: usize,
+    /// Where usage is recorded, if anywhere.
+    pub ledger: Option<LedgerUrl>,
 }
 
 impl Storage {
@@ -137,6 +149,16 @@ impl File {
 }
 
 impl Policy {
+    /// Whether any rule has `deny`.
+    pub fn denies_by_rule(&self) -> bool {
+        self.rules.iter().any(|rule| rule.denies)
+    }
+
+    /// Why `rule` can never apply under this policy, if that is so.
+    pub fn flaw_of(&self, rule: &Rule) -> Option<String> {
+        flaw_of(rule, &self.origins)
+    }
+
     /// The rules that Weirlock adds, for preflights, submissions and categories of bots.
     pub fn built_in_rules(&self) -> impl Iterator<Item = &Rule> {
         let treatments = self.bots.iter().flat_map(|bots| &bots.treatments);
@@ -188,6 +210,22 @@ impl Policy {
         }))
     }
 
+    /// The names of the quota headers that responses may get.
+    pub fn header_names(&self) -> Vec<String> {
+        self.header_names_under(self.rules.iter().map(|rule| &**rule))
+    }
+
+    /// The same, for a request that meets just these `rules`.
+    pub fn header_names_under<'a>(&self, rules: impl Iterator<Item = &'a Rule>) -> Vec<String> {
+        let shown = rules.filter_map(|rule| rule.shown.as_deref());
+        self.headers.names(shown.filter(|shown| shown.has_headers))
+    }
+
+    /// Whether any rule has a meter.
+    pub fn has_meters(&self) -> bool {
+        self.has_meters
+    }
+
     /// The rules that are charged when the app charges `meter` during `request`.
     pub fn metered(&self, meter: &str, request: &impl Request) -> impl Iterator<Item = &Arc<Rule>> {
         let mut found = Matches::new();
@@ -226,6 +264,17 @@ impl Policy {
     /// The URL of the keys that verify JWTs, if the policy has one.
     pub fn key_url(&self) -> Option<&str> {
         self.callers.as_ref()?.key_url.as_deref()
+    }
+
+    /// What the policy takes from this `url`.
+    pub fn purpose_of(&self, url: &str) -> UrlPurpose {
+        if self.callers.iter().any(|callers| callers.files.iter().any(|own| own == url)) {
+            UrlPurpose::Credentials
+        } else if self.bots.iter().any(|bots| bots.signatures.has_directory_at(url)) {
+            UrlPurpose::KeyDirectory
+        } else {
+            UrlPurpose::List
+        }
     }
 
     /// The headers from which `[callers]` takes a credential or an id.
@@ -270,4 +319,10 @@ impl Rule {
         variables::expand(&mut settings, Kind::Table(keys::RULE));
         read_rule::on_route(&settings).map_err(|error| error.render(None))
     }
+}
+
+fn flaw_of(rule: &Rule, origins: &Origins) -> Option<String> {
+    let lacking =
+        rule.selector.attributes().find(|each| matches!(each.source_in(origins), Some(None)))?;
+    Some(format!("rule {}: {lacking} needs a source: set it in [networks]", quoted(rule.name())))
 }

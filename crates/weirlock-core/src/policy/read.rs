@@ -8,11 +8,11 @@ use super::fields::Fields;
 use super::read_rule::{ON_STORE_ERROR, Rules};
 use super::setting::{Setting, Value};
 use super::{
-    Load, Policy, Storage, keys, read_addresses, read_bots, read_callers, read_challenge,
-    read_overload, read_pages, read_rule,
+    Load, Policy, Storage, keys, read_addresses, read_billing, read_bots, read_callers,
+    read_challenge, read_overload, read_pages, read_rule,
 };
 use crate::abuse::ban::BanPolicy;
-use crate::decision::response::Dialects;
+use crate::decision::headers::{Dialects, IetfDraft};
 use crate::limit::calendar::parse_zone;
 use crate::limit::{ANONYMOUS, DEFAULT};
 use crate::request::route::Routes;
@@ -41,6 +41,7 @@ pub(super) fn policy<'a>(
     }
     let Rules { all: rules, routes, metered_routes, mut warnings } =
         read_rule::all(fields.get("limit"), fields.get("rule"))?;
+    let has_meters = rules.iter().any(|rule| rule.meter.is_some());
     let mut exempt = Routes::default();
     fields.each_listed("exempt", |item| item.read("a path", |path| exempt.insert(path, 0)))?;
     let preflight = Rule::built_in("preflight", PREFLIGHT_LIMIT).expect("the limit is valid");
@@ -54,8 +55,21 @@ pub(super) fn policy<'a>(
     }
     let bots = fields.read("bots", |s| read_bots::bots(s, mode, load))?.flatten();
     let challenges = read_challenge::challenges(fields.get("challenge"), load);
+    let challenges = challenges.map_err(|error| error.under("challenge"))?;
+    if challenges.captcha.as_ref().is_some_and(|captcha| captcha.is_for_tests()) {
+        warnings
+            .push("the CAPTCHA has its provider's keys for tests, so any client passes it".into());
+    }
     let proxies = read_addresses::proxies(&fields, load)?;
     let has_proxies = fields.get("trusted_proxies").is_some();
+    let listed_proxies = has_proxies.then_some(&proxies);
+    let origins =
+        fields.read("networks", |s| super::read_networks::origins(s, listed_proxies, load))?;
+    let origins = origins.unwrap_or_default();
+    let flaw = rules.iter().find_map(|rule| super::flaw_of(rule, &origins));
+    if let Some((flaw, setting)) = flaw.zip(fields.get("rule")) {
+        return Err(setting.error(flaw));
+    }
     let tiers = tiers(&rules);
     let callers =
         fields.read("callers", |s| read_callers::callers(s, has_proxies, &tiers, load))?;
@@ -63,8 +77,9 @@ pub(super) fn policy<'a>(
     warnings.extend(api_keys.and_then(|keys| keys.unknown_tiers(&tiers)));
     Ok(Policy {
         has_challenges: bots.is_some() || rules.iter().any(|rule| rule.challenges()),
+        has_cost_headers: rules.iter().any(|rule| rule.cost_header.is_some()),
         bots,
-        challenges: challenges.map_err(|error| error.under("challenge"))?,
+        challenges,
         overload: fields.read("overload", |s| read_overload::overload(s, mode))?.flatten(),
         pages: fields.read("pages", |s| read_pages::pages(s, load))?.unwrap_or_default(),
         secrets: fields.read("secret", read_challenge::secrets)?.unwrap_or_default(),
@@ -80,12 +95,14 @@ pub(super) fn policy<'a>(
         rules,
         routes,
         metered_routes,
+        has_meters,
         preflight: Rule { shared: true, ..preflight },
         submissions: Rule { shared: true, ..submissions },
         exempt,
         allow: read_addresses::allow(&fields, load)?,
         deny: read_addresses::deny(&fields, &proxies, load, &mut warnings)?,
         proxies,
+        origins,
         callers,
         warnings,
     })
@@ -121,8 +138,10 @@ fn storage(fields: &Fields<'_>) -> Result<Storage, SettingError> {
         timeout if timeout <= MINUTE => Ok(timeout),
         _ => Err(setting.error("a request can't be held for more than a minute: give 1m or less")),
     };
+    let url = fields.value("store", |s| s.parse("a URL"))?;
     Ok(Storage {
-        url: fields.value("store", |s| s.parse("a URL"))?,
+        ledger: fields.read("ledger", |s| read_billing::ledger(s, &url))?.flatten(),
+        url,
         name: fields.read("name", |s| s.read("text", name))?.filter(|name| name != "default"),
         timeout: fields.value("store_timeout", timeout)?,
         table_size: fields.value("table_size", |s| s.read(r#"a size like "64MB""#, size))?,
@@ -154,11 +173,18 @@ fn size(text: &str) -> Result<usize, Mistake> {
 
 fn dialects(fields: &Fields<'_>) -> Result<Dialects, SettingError> {
     let x_ratelimit = fields.get("headers").is_none();
-    let mut dialects = Dialects { x_ratelimit, ietf_draft_10: false };
+    let mut dialects = Dialects { x_ratelimit, ietf: None };
+    let choices = [
+        ("x-ratelimit", None),
+        ("ietf-draft-10", Some(IetfDraft::Ten)),
+        ("ietf-draft-12", Some(IetfDraft::Twelve)),
+    ];
     fields.each_listed("headers", |item| {
-        let is_ietf = item.choice(&[("x-ratelimit", false), ("ietf-draft-10", true)])?;
-        dialects.ietf_draft_10 |= is_ietf;
-        dialects.x_ratelimit |= !is_ietf;
+        match item.choice(&choices)? {
+            None => dialects.x_ratelimit = true,
+            Some(draft) if *dialects.ietf.get_or_insert(draft) == draft => {}
+            Some(_) => return Err(item.error("both drafts use the same headers: choose one")),
+        }
         Ok(())
     })?;
     Ok(dialects)

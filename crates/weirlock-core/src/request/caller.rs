@@ -1,5 +1,10 @@
 //! Callers: clients whose identity the app has verified.
 
+use std::hash::{Hash, Hasher};
+
+use serde_json::{Value, json};
+use siphasher::sip::SipHasher13;
+
 use crate::error::PolicyError;
 use crate::internal::PolicyErrorInternals;
 use crate::limit::calendar::Anchor;
@@ -15,10 +20,17 @@ pub struct Caller {
     is_blank: bool,
     tier: Option<Box<str>>,
     groups: Vec<(Box<str>, Box<str>)>,
-    /// The caller's own limits by rule name, or the error from parsing them.
-    limits: Vec<(Box<str>, Result<Limits, String>)>,
+    limits: Vec<OwnLimits>,
     /// The billing anchor. A token's may be unreadable, which must not make the caller anonymous.
     pub(crate) anchor: Option<Result<Anchor, Mistake>>,
+}
+
+/// A caller's own limits under one rule.
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct OwnLimits {
+    rule: Box<str>,
+    text: Box<str>,
+    parsed: Result<Limits, String>,
 }
 
 impl Caller {
@@ -70,7 +82,7 @@ impl Caller {
         let limits = limit.parse().map_err(|mistake: Mistake| {
             PolicyError::new(format!("rule {}: {}", quoted(rule), mistake.within(limit)))
         })?;
-        self.limits.push((rule.into(), Ok(limits)));
+        self.limits.push(OwnLimits { rule: rule.into(), text: limit.into(), parsed: Ok(limits) });
         Ok(self)
     }
 
@@ -96,7 +108,7 @@ impl Caller {
     }
 
     pub(crate) fn own_limits(&self, rule: &str) -> Option<&Result<Limits, String>> {
-        self.limits.iter().rfind(|(name, _)| **name == *rule).map(|(_, limits)| limits)
+        self.limits.iter().rfind(|own| *own.rule == *rule).map(|own| &own.parsed)
     }
 }
 
@@ -117,6 +129,19 @@ pub trait CallerInternals: Sized {
 
     /// Whether its id or key is blank, as a missing header would leave it.
     fn is_blank(&self) -> bool;
+
+    /// Its *profile*, as JSON: its tier, groups, own limits and billing anchor.
+    fn profile(&self) -> String;
+
+    /// A number that changes with the profile, and is far cheaper to make. `None` if the profile is
+    /// empty.
+    fn profile_hash(&self) -> Option<u64>;
+
+    /// The caller with this `subject`, and what can be read of its `profile`.
+    fn with_profile(subject: Subject, profile: &str) -> Self;
+
+    /// Each of its groups as a payer by itself, with this caller's tier and billing anchor.
+    fn groups_as_callers(&self) -> Vec<Self>;
 }
 
 impl CallerInternals for Caller {
@@ -132,7 +157,8 @@ impl CallerInternals for Caller {
     }
 
     fn with_unchecked_limit(mut self, rule: &str, limit: &str) -> Self {
-        self.limits.push((rule.into(), limit.parse().map_err(|m: Mistake| m.within(limit))));
+        let parsed = limit.parse().map_err(|m: Mistake| m.within(limit));
+        self.limits.push(OwnLimits { rule: rule.into(), text: limit.into(), parsed });
         self
     }
 
@@ -141,10 +167,60 @@ impl CallerInternals for Caller {
     }
 
     fn limited_rules(&self) -> impl Iterator<Item = &str> {
-        self.limits.iter().map(|(rule, _)| &**rule)
+        self.limits.iter().map(|own| &*own.rule)
     }
 
     fn is_blank(&self) -> bool {
         self.is_blank
+    }
+
+    fn profile(&self) -> String {
+        let limits: Vec<_> = self.limits.iter().map(|own| [&*own.rule, &*own.text]).collect();
+        let groups: Vec<_> = self.groups().map(|(kind, name)| [kind, name]).collect();
+        let anchor = self.anchor.iter().flatten().next().map(Anchor::to_string);
+        json!({ "tier": self.tier(), "groups": groups, "limits": limits, "anchor": anchor })
+            .to_string()
+    }
+
+    fn profile_hash(&self) -> Option<u64> {
+        let anchor = self.anchor.iter().flatten().next().map(Anchor::moment);
+        if self.tier.is_none()
+            && self.groups.is_empty()
+            && self.limits.is_empty()
+            && anchor.is_none()
+        {
+            return None;
+        }
+        let mut hasher = SipHasher13::new();
+        (&self.tier, &self.groups, anchor).hash(&mut hasher);
+        self.limits.iter().for_each(|own| (&own.rule, &own.text).hash(&mut hasher));
+        Some(hasher.finish())
+    }
+
+    fn with_profile(subject: Subject, profile: &str) -> Self {
+        let profile: Value = serde_json::from_str(profile).unwrap_or_default();
+        let pairs = |name: &str| {
+            let list = profile[name].as_array().into_iter().flatten();
+            list.filter_map(|pair| Some((pair[0].as_str()?, pair[1].as_str()?)))
+        };
+        let mut caller = Self::of(subject);
+        caller.tier = profile["tier"].as_str().map(Box::from);
+        caller.anchor = profile["anchor"].as_str().map(str::parse);
+        for (kind, name) in pairs("groups") {
+            caller = caller.with_group(kind, name);
+        }
+        for (rule, limit) in pairs("limits") {
+            caller = caller.with_unchecked_limit(rule, limit);
+        }
+        caller
+    }
+
+    fn groups_as_callers(&self) -> Vec<Self> {
+        let as_caller = |(kind, name)| Self {
+            subject: Subject::group(kind, name),
+            groups: vec![(kind.into(), name.into())],
+            ..self.clone()
+        };
+        self.groups().map(as_caller).collect()
     }
 }

@@ -7,6 +7,8 @@ pub(crate) mod client_address;
 pub(crate) mod credentials;
 pub(crate) mod initiator;
 pub(crate) mod networks;
+pub(crate) mod origins;
+pub(crate) mod part;
 mod pattern;
 pub(crate) mod platform;
 pub(crate) mod preflight;
@@ -16,6 +18,7 @@ pub(crate) mod routing;
 pub(crate) mod subject;
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use smallvec::SmallVec;
@@ -64,6 +67,11 @@ pub trait Request {
     /// Whether a body follows that no header announces, as it may in HTTP/2.
     fn has_body(&self) -> bool {
         false
+    }
+
+    /// How long the request has waited inside its server for a worker, if the door can measure that.
+    fn queue_time(&self) -> Option<Duration> {
+        None
     }
 
     /// Whether this header would be visible, had it been sent. A replayed log has only a few
@@ -150,6 +158,10 @@ impl Request for &dyn Request {
 
     fn has_body(&self) -> bool {
         (**self).has_body()
+    }
+
+    fn queue_time(&self) -> Option<Duration> {
+        (**self).queue_time()
     }
 
     fn records(&self, name: &str) -> bool {

@@ -4,15 +4,19 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::{CallerTerms, PlanContext, Planner};
+use crate::abuse::challenge::is_never_challenged;
+use crate::limit::calendar::Calendar;
+use crate::limit::counter::stable_hash;
 use crate::limit::{ANONYMOUS, DEFAULT};
 use crate::rule::Tiers;
 use crate::rule::attribute::Attribute;
 use crate::rule::facts::Facts;
 use crate::rule::key::{Key, Payer};
 use crate::text::quoted;
-use crate::time::HOUR;
+use crate::time::{HOUR, Millis};
 use crate::{
-    Caller, Charge, Counter, Hold, Limits, Plan, Request, Rule, Subject, Terms, WindowEnds,
+    Account, Bill, Caller, Charge, Counter, Hold, Limits, Mode, Plan, Request, Rule, Subject,
+    Terms, WindowEnds,
 };
 
 /// A plan that is still being built.
@@ -23,6 +27,10 @@ pub(super) struct Draft {
     pub(super) messages: Vec<Charge>,
     /// Whether an enforced rule wants a pass, and whether a shadow one does.
     pub(super) wants_pass: [bool; 2],
+    /// The same for rules that deny.
+    pub(super) is_denied: [bool; 2],
+    /// The name of the enforced rule that denies, or else wants a pass.
+    pub(super) demanding_rule: Option<Arc<str>>,
     /// Whether the request gives an attribute in a rule's `by` too many values to count them all.
     pub(super) has_too_many_keys: bool,
 }
@@ -36,7 +44,15 @@ impl Planner {
         let verified = caller.map(|caller| caller.subject).or(self.bot);
         let client = verified.unwrap_or_else(|| self.unverified_client());
         let ip = self.addresses.map(|range| range.addr());
-        Facts { request, ip, address: self.address, client, caller, labels: &self.labels }
+        Facts {
+            request,
+            ip,
+            address: self.address,
+            client,
+            caller,
+            labels: &self.labels,
+            origins: &self.policy.origins,
+        }
     }
 
     fn unverified_client(&self) -> Subject {
@@ -57,7 +73,8 @@ impl Planner {
         // verified bots or clients with a pass.
         let is_for_strangers =
             rule.challenges_excess && !rule.selector.by.parts().contains(&Attribute::Caller);
-        if is_for_strangers && (facts.caller.is_some() || self.has_pass() || self.bot.is_some()) {
+        let is_known = || facts.caller.is_some() || self.has_pass() || self.bot.is_some();
+        if is_for_strangers && (is_known() || is_never_challenged(facts.request)) {
             return;
         }
         // One count for all of a bot's addresses would leave it worse off than an impostor, so
@@ -68,7 +85,7 @@ impl Planner {
             });
         let client = if is_unnamed_bot { self.unverified_client() } else { facts.client };
         let Some(mut payers) = rule.selector.payers(&client, facts) else {
-            draft.has_too_many_keys |= !rule.is_shadow(self.policy.mode);
+            draft.has_too_many_keys |= !self.is_shadow(rule, context);
             return;
         };
         // A shared pass is charged as well as its address. Otherwise any number of addresses could
@@ -93,7 +110,7 @@ impl Planner {
         caller: Option<&Caller>,
         context: &PlanContext<'_>,
     ) {
-        let shadow = rule.is_shadow(self.policy.mode);
+        let shadow = self.is_shadow(rule, context);
         let is_own = !rule.shared && rule.selector.by.is_the_senders();
         let charge = |counter: &Arc<Counter>, cost| Charge {
             terms: Terms::Within(rule.max_wait),
@@ -118,32 +135,71 @@ impl Planner {
         // A rule with its own `cost` counts calls, so it ignores the app's amount and reservation.
         let amount = if rule.cost.is_none() { self.amount } else { None };
         let reserves = rule.reserves || amount.is_some_and(|amount| amount.is_reserved);
-        let hold = match (reserves, rule.refund_on.clone()) {
-            (true, statuses) => Some(Hold::Reservation(statuses)),
-            (false, statuses) => (!statuses.is_empty()).then_some(Hold::Cost(statuses)),
-        };
+        let hold = if reserves { Hold::Reservation } else { Hold::Cost };
         let customer = if rule.selector.by.is_a_customers() { caller } else { None };
         let may_be_overridden = [Some(client), Some(&payer.subject), payer.plain.as_deref()];
         let mut counters = counters(rule, may_be_overridden, caller, context);
-        self.put_on_calendar(&mut counters, rule, customer, context);
+        if rule.shown.is_some() {
+            for counter in counters.to_mut() {
+                Arc::make_mut(counter).shown.clone_from(&rule.shown);
+            }
+        }
         if let Some(caller) = caller {
             let subject = if customer.is_some() { payer.subject } else { caller.subject };
             let tier = rule.tier_name(tier_of(Some(caller)));
             (context.record_terms)(CallerTerms { subject, rule, tier, counters: &counters });
         }
-        let longest = || counters.iter().map(|counter| counter.limit.period.millis).max();
-        for counter in counters.iter() {
-            let notifies = rule.notify.is_some() && longest() == Some(counter.limit.period.millis);
-            let charge = Charge {
+        let billed = if caller.is_some() && self.bills(rule, shadow) { caller } else { None };
+        let limits = counters.len();
+        let is_unlimited =
+            billed.is_some() && self.count_unlimited(&mut counters, rule, tier_of(caller));
+        let calendar = self.calendar_for(&counters, rule, customer, context);
+        put_on_calendar(&mut counters, &calendar, context.now);
+        let longest = || counters[..limits].iter().map(|counter| counter.limit.period.millis).max();
+        for (index, counter) in counters.iter().enumerate() {
+            let notifies = rule.notify.is_some()
+                && index < limits
+                && longest() == Some(counter.limit.period.millis);
+            let mut charge = Charge {
                 notify: if notifies { rule.notify.clone() } else { None },
                 // A caller who has used up a limit of an hour or more is not abusive, so earns no
                 // strikes.
                 strikes: strikes && (caller.is_none() || counter.limit.period.millis < HOUR),
                 challenges,
-                hold: hold.clone(),
                 plan_number: self.plans,
                 ..charge(counter, amount.map(|amount| amount.cost).or(rule.cost).unwrap_or(1))
             };
+            let bill = billed.and_then(|caller| {
+                let overage = rule.pricing.overage_of(tier_of(Some(caller)));
+                let bill = Bill::among(counter, &counters, counter.rule_id, overage)?;
+                Some(self.with_origin(Bill { is_unlimited, ..bill }, caller, &calendar, shadow))
+            });
+            // What a customer is billed for counts in full, whatever it is.
+            if bill.is_none()
+                && let Some(for_parts) = self.counter_for_part(rule, counter)
+            {
+                charge.capacity = for_parts.limit.capacity;
+                charge.counter = for_parts;
+                charge.former_subject = None;
+                charge.notify = None;
+            }
+            self.allow_overdraft(&mut charge);
+            if rule.takes_holds() || bill.is_some() {
+                let account = self.account_for(client, charge.cost);
+                let tracking = charge.make_hold(hold);
+                tracking.refund_on = rule.refund_on.clone();
+                tracking.cost_header.clone_from(&rule.cost_header);
+                tracking.account = account;
+            }
+            if let Some(bill) = bill {
+                charge.bill(bill);
+                if shadow {
+                    // Shadow charges that don't fit aren't made, and the ledger must have them all.
+                    charge.shadow = false;
+                    charge.never_refuse(true);
+                    charge.hide();
+                }
+            }
             match rule.meter {
                 Some(_) => draft.plan.charges.push(charge),
                 None => self.include(&mut draft.plan, charge),
@@ -151,8 +207,11 @@ impl Planner {
         }
         for counter in of_tier(rule, &rule.concurrent, caller, context) {
             // Nobody knows when a slot will be free, so no request waits for one.
-            let slot =
+            let mut slot =
                 Charge { hold: Some(Hold::Slot), terms: Terms::Within(0), ..charge(counter, 1) };
+            if rule.shown.is_some() {
+                Arc::make_mut(&mut slot.counter).shown.clone_from(&rule.shown);
+            }
             self.include(&mut draft.plan, slot);
         }
         for counter in of_tier(rule, &rule.messages, caller, context) {
@@ -162,30 +221,27 @@ impl Planner {
                 draft.messages.push(message);
             }
         }
+        if !shadow && (rule.denies || rule.challenges && !draft.is_denied[0]) {
+            draft.demanding_rule = Some(Arc::clone(&rule.name));
+        }
         draft.wants_pass[usize::from(shadow)] |= rule.challenges;
+        draft.is_denied[usize::from(shadow)] |= rule.denies;
     }
 
-    fn put_on_calendar(
-        &self,
-        counters: &mut Cow<'_, [Arc<Counter>]>,
-        rule: &Rule,
-        customer: Option<&Caller>,
-        context: &PlanContext<'_>,
-    ) {
-        let zone = rule.timezone.as_ref().or(self.policy.timezone.as_ref());
-        let anchor = customer.and_then(|caller| {
-            let unread = |_: &_| (context.warn)("a token's billing anchor can't be read, so it has none: give Unix seconds, or a time like 2026-01-31T09:00:00Z".into());
-            caller.anchor.as_ref()?.as_ref().inspect_err(unread).ok()
-        });
-        if zone.is_none() && anchor.is_none() {
-            return;
+    /// Whether `rule` only counts and reports, as the policy or an operator has said.
+    #[inline]
+    pub(super) fn is_shadow(&self, rule: &Rule, context: &PlanContext<'_>) -> bool {
+        match context.manual.and_then(|manual| manual.mode_of(&rule.name, context.now)) {
+            Some(mode) => mode == Mode::Shadow,
+            None => rule.is_shadow(self.policy.mode),
         }
-        for index in 0..counters.len() {
-            if let Some(ends) = WindowEnds::of(&counters[index].limit, (zone, anchor), context.now)
-            {
-                Arc::make_mut(&mut counters.to_mut()[index]).limit.ends = ends;
-            }
-        }
+    }
+
+    /// The account of a charge that the app has given an id. Two clients may use the same id.
+    fn account_for(&self, client: &Subject, cost: u64) -> Option<Account> {
+        let id = self.amount.map(|amount| amount.id).filter(|&id| id != 0)?;
+        let id = stable_hash(&[&id.to_le_bytes(), client.as_str().as_bytes()]);
+        Some(Account { id, total: cost, paid: 0, is_once: true })
     }
 
     fn shares_address(&self) -> bool {
@@ -199,12 +255,20 @@ impl Planner {
         match plan.charges.iter_mut().find(|other| other.is_same_as(&charge)) {
             Some(other) => {
                 let cost = other.cost.max(charge.cost);
-                let hold = other.hold.take();
-                let hold = hold.or_else(|| charge.hold.clone());
+                let held = if other.hold.is_some() { &*other } else { &charge };
+                let hold = held.hold;
+                let tracking = held.tracking.clone();
                 if laxity(&charge) < laxity(other) {
                     *other = charge;
                 }
-                (other.cost, other.hold) = (cost, hold);
+                other.cost = cost;
+                other.tracking = tracking;
+                match hold {
+                    Some(kind) if other.tracking.is_some() => {
+                        other.make_hold(kind);
+                    }
+                    _ => other.hold = hold,
+                }
             }
             None => {
                 let key = (charge.counter.id, charge.subject);
@@ -221,8 +285,20 @@ impl Planner {
     }
 }
 
-/// The counters to charge: the tier's, as changed by the caller's own limits, and then by an
-/// operator's override for the first of the `subjects` that has one.
+fn put_on_calendar(counters: &mut Cow<'_, [Arc<Counter>]>, calendar: &Calendar, now: Millis) {
+    if calendar.zone.is_none() && calendar.anchor.is_none() {
+        return;
+    }
+    for index in 0..counters.len() {
+        if let Some(ends) = WindowEnds::of(&counters[index].limit, calendar, now) {
+            Arc::make_mut(&mut counters.to_mut()[index]).limit.ends = ends;
+        }
+    }
+}
+
+/// The counters to charge. They are the tier's, as changed in turn by an operator's overrides for
+/// everyone and for the tier, by the caller's own limits, and by an override for the first of the
+/// `subjects` that has one.
 fn counters<'a>(
     rule: &'a Rule,
     subjects: [Option<&Subject>; 3],
@@ -232,12 +308,20 @@ fn counters<'a>(
     let own = caller.and_then(|caller| caller.own_limits(&rule.name));
     let set =
         subjects.into_iter().flatten().find_map(|&subject| overridden(rule, subject, context));
-    if own.is_none() && set.is_none() {
+    let mut general = Vec::new();
+    if context.manual.is_some_and(|manual| manual.overrides.has_general) {
+        let subjects = rule.limits.general_subjects(tier_of(caller));
+        general.extend(subjects.into_iter().filter_map(|each| overridden(rule, each, context)));
+    }
+    if own.is_none() && set.is_none() && general.is_empty() {
         return of_tier(rule, &rule.limits, caller, context).into();
     }
     let mut counters = rule.limits.of(tier_of(caller)).0.to_vec();
     let own = own.map(|limits| (Counter::OWN, limits.as_ref().map_err(String::clone)));
-    for (kind, limits) in own.into_iter().chain(set.map(|limits| (Counter::OVERRIDE, Ok(limits)))) {
+    let as_override = |limits| (Counter::OVERRIDE, Ok(limits));
+    for (kind, limits) in
+        general.into_iter().map(as_override).chain(own).chain(set.map(as_override))
+    {
         let replaced: Vec<_> = counters.iter().map(|c| c.limit).chain(rule.limits()).collect();
         match limits.and_then(|l| l.resolve_like(&replaced, rule.algorithm).map_err(|m| m.message))
         {

@@ -1,7 +1,10 @@
 //! Making a request's plan: finding who has sent it, and which rules apply.
 
+mod billing;
 mod charges;
+mod pages;
 mod scoring;
+mod screening;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -10,10 +13,13 @@ use ipnet::IpNet;
 use smallvec::SmallVec;
 
 use self::charges::Draft;
+pub use self::pages::OVERDRAFT;
 use crate::abuse::bots::{Signals, Site, Surge};
-use crate::abuse::challenge::GATE;
-use crate::abuse::manual::{Kind, Manual};
+use crate::abuse::challenge::{GATE, is_never_challenged};
+use crate::abuse::manual::Manual;
 use crate::internal::DecisionInternals;
+use crate::limit::counter::stable_hash;
+use crate::request::part::Part;
 use crate::request::preflight::is_preflight;
 use crate::request::route::Matches;
 use crate::time::Millis;
@@ -60,12 +66,28 @@ pub enum Planned {
 }
 
 /// An amount that the app's code charges.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Amount {
     /// How much.
     pub cost: u64,
     /// Whether `cost` is a reservation: a worst case, which is settled later.
     pub is_reserved: bool,
+    /// Whether it has been used already, and so is never refused.
+    pub is_forced: bool,
+    /// A hash of the app's id for the charge, or 0.
+    id: u64,
+}
+
+impl Amount {
+    /// A plain charge of `cost`.
+    pub fn new(cost: u64) -> Self {
+        Self { cost, ..Self::default() }
+    }
+
+    /// Gives it an id, under which it counts once for each payer.
+    pub fn set_id(&mut self, id: &str) {
+        self.id = stable_hash(&[id.as_bytes()]).max(1);
+    }
 }
 
 /// Applies the policy to one request, and makes its plans.
@@ -83,6 +105,9 @@ pub struct Planner {
     bot: Option<Subject>,
     kind: RequestKind,
     initiator: Initiator,
+    part: Option<Part>,
+    is_of_open_page: bool,
+    needs_new_pass: bool,
     signals: Option<Signals>,
     /// The subject that the first plan has scored.
     scored: Option<Subject>,
@@ -93,6 +118,7 @@ pub struct Planner {
     matches: Matches,
     /// What earlier plans for this request have charged.
     charged: SmallVec<[(u64, Subject, u64); 1]>,
+    demanding_rule: Option<Arc<str>>,
     shadow_verdict: Option<Verdict>,
     proxy_doubt: Option<ProxyDoubt>,
     /// Whether the address is a proxy that nobody has listed, and so stands for many clients.
@@ -151,6 +177,12 @@ impl Planner {
             RequestKind::Preflight
         } else {
             policy.routes.match_any_spelling(request, &mut planner.matches);
+            planner.part = Part::claimed_by(
+                request,
+                policy.credential_headers(),
+                &planner.address,
+                &site.parts,
+            );
             let sender = (address, planner.initiator);
             if let Some(bots) = &policy.bots {
                 let (signals, bot) = bots.signals_of(request, sender, site);
@@ -165,7 +197,7 @@ impl Planner {
     /// A planner for work outside HTTP, such as a job, that charges `cost` to `subject`.
     pub fn outside_http(policy: Arc<Policy>, subject: Subject, cost: u64) -> Self {
         // Such work gets no `Retry-After` header to ignore, so it earns no strikes.
-        let amount = Some(Amount { cost, is_reserved: false });
+        let amount = Some(Amount::new(cost));
         Self {
             is_http: false,
             amount,
@@ -206,12 +238,16 @@ impl Planner {
             bot: None,
             kind: RequestKind::Ordinary,
             initiator: Initiator::Program,
+            part: None,
+            is_of_open_page: false,
+            needs_new_pass: false,
             signals: None,
             scored: None,
             plans: 0,
             messages: Vec::new(),
             matches: Matches::new(),
             charged: SmallVec::new(),
+            demanding_rule: None,
             shadow_verdict: None,
             proxy_doubt: None,
             is_behind_unlisted_proxy: false,
@@ -270,18 +306,6 @@ impl Planner {
         matches!(self.kind, RequestKind::Gate { .. })
     }
 
-    /// Whether the policy or an operator has exempted the address from every limit.
-    pub fn is_allowed(&self, context: &PlanContext<'_>) -> bool {
-        self.allows(self.address, context)
-    }
-
-    /// Whether the address, or `client` at that address, is exempt from every limit.
-    pub fn allows(&self, client: Subject, context: &PlanContext<'_>) -> bool {
-        let allows =
-            |m: &Manual| m.find(Kind::Allow, self.addresses, client, context.now).is_some();
-        self.kind == RequestKind::Allowed || context.manual.is_some_and(allows)
-    }
-
     /// What each of a WebSocket's messages is charged, under the rules that have been planned.
     pub fn messages(&self) -> &[Charge] {
         &self.messages
@@ -303,33 +327,6 @@ impl Planner {
         self.is_behind_unlisted_proxy
     }
 
-    /// Whether the caller must be identified. `has_rules` says whether the route has its own rules.
-    pub fn wants_caller(&self, has_rules: bool, context: &PlanContext<'_>) -> bool {
-        let bans_whoever_calls = |manual: &Manual| {
-            let find =
-                |kind| manual.find(kind, self.addresses, self.address, context.now).is_some();
-            let enforced = self.policy.mode == Mode::Enforce;
-            enforced && !manual.allows_a_caller() && find(Kind::Ban) && !find(Kind::Allow)
-        };
-        match self.kind {
-            RequestKind::Ordinary => !context.manual.is_some_and(bans_whoever_calls),
-            RequestKind::Exempt => has_rules,
-            RequestKind::Denied
-            | RequestKind::Allowed
-            | RequestKind::Preflight
-            | RequestKind::Gate { .. } => false,
-        }
-    }
-
-    /// Whether the policy's lists alone decide, whatever a store holds.
-    pub fn is_settled(&self, has_rules: bool) -> bool {
-        match self.kind {
-            RequestKind::Denied | RequestKind::Allowed => true,
-            RequestKind::Exempt => !has_rules,
-            RequestKind::Preflight | RequestKind::Gate { .. } | RequestKind::Ordinary => false,
-        }
-    }
-
     /// Plans the matching rules of the policy and the route's own `rules`.
     ///
     /// Call it again for rules that can only be decided later. Nothing is charged twice.
@@ -343,7 +340,11 @@ impl Planner {
         // A caller stays identified in later plans, so their address's automatic ban can't hit
         // them.
         self.client = caller.map_or(self.client, |caller| caller.subject);
+        let is_forced = self.amount.is_some_and(|amount| amount.is_forced);
         let planned = match self.screen(self.client, rules.len() > 0, context) {
+            _ if is_forced || self.kind == RequestKind::Allowed => {
+                self.plan_without_refusals(request, caller, rules, context)
+            }
             Some(decision) => Planned::Decided(decision),
             None => {
                 let mut draft = self.draft(request, caller, rules, context);
@@ -369,16 +370,24 @@ impl Planner {
     ) -> Plan {
         let mut draft = Draft::default();
         let facts = self.facts(request, caller);
-        for rule in self.policy.rules.iter().chain(rules).filter(|r| !r.is_shadow(self.policy.mode))
-        {
+        // These are a request's limits, wherever the question comes from.
+        let planner = Self { is_http: true, part: None, is_of_open_page: false, ..self.clone() };
+        for rule in self.policy.rules.iter().chain(rules).filter(|r| !self.is_shadow(r, context)) {
             if let Some(subject) = rule.selector.own_subject(&facts) {
-                self.add_for(&subject.into(), &facts.client, &mut draft, rule, caller, context);
+                planner.add_for(&subject.into(), &facts.client, &mut draft, rule, caller, context);
             }
         }
         let mut seen = HashSet::new();
-        let charges = draft.plan.charges.iter().filter(|charge| charge.hold != Some(Hold::Slot));
-        let distinct = charges.filter(|charge| seen.insert((charge.subject, charge.counter.id)));
-        distinct.map(|charge| Charge::new(charge.subject, &charge.counter, 0)).collect()
+        let charges = || draft.plan.charges.iter().filter(|c| c.hold != Some(Hold::Slot));
+        // A customer who has a rate under a rule isn't listed as unlimited there too.
+        let is_listed = |charge: &&Charge| {
+            let is_limit_beside = |other: &Charge| {
+                other.counter.rule_id == charge.counter.rule_id && !other.is_unlimited()
+            };
+            !charge.is_unlimited() || !charges().any(is_limit_beside)
+        };
+        let listed = charges().filter(is_listed);
+        listed.filter(|c| seen.insert((c.subject, c.counter.id))).map(Charge::look).collect()
     }
 
     #[inline]
@@ -404,6 +413,9 @@ impl Planner {
         if self.plans == 0 {
             self.score(&mut draft, &facts, context);
         }
+        if draft.wants_pass != [false; 2] && is_never_challenged(request) {
+            draft.wants_pass = [false; 2];
+        }
         draft
     }
 
@@ -411,7 +423,13 @@ impl Planner {
     #[inline]
     fn complete(&mut self, draft: &mut Draft) -> Option<Decision> {
         self.matches.clear();
-        if draft.has_too_many_keys {
+        self.demanding_rule = draft.demanding_rule.take();
+        if draft.is_denied[1] {
+            self.hold_back(Verdict::Deny);
+        }
+        if draft.is_denied[0] {
+            return Some(Decision::refusal(Verdict::Deny, None));
+        } else if draft.has_too_many_keys {
             return Some(Decision::refusal(Verdict::Throttle, None));
         } else if self.plans == 0 {
             self.scored = draft.plan.scoring.as_ref().map(|scoring| scoring.client);
@@ -438,6 +456,14 @@ impl Planner {
         })
     }
 
+    /// The name of the rule that has refused the latest plan with this `verdict`, whatever any count
+    /// says.
+    pub fn rule_demanding(&self, verdict: Verdict) -> Option<&str> {
+        let may_be_its_doing =
+            verdict == Verdict::Deny || verdict == Verdict::Challenge && !self.has_pass();
+        if may_be_its_doing { self.demanding_rule.as_deref() } else { None }
+    }
+
     /// Records the verdict that the request would have got, had shadow mode been off.
     pub fn hold_back(&mut self, verdict: Verdict) {
         self.shadow_verdict.get_or_insert(verdict);
@@ -446,33 +472,5 @@ impl Planner {
     /// Takes the verdict that shadow mode has held back, such as one from the `deny` list.
     pub fn take_shadow_verdict(&mut self) -> Option<Verdict> {
         self.shadow_verdict.take()
-    }
-
-    /// The decision, if the policy's lists or an operator's ban or allowance make it without a
-    /// limit.
-    fn screen(
-        &mut self,
-        client: Subject,
-        has_rules: bool,
-        context: &PlanContext<'_>,
-    ) -> Option<Decision> {
-        if self.kind == RequestKind::Denied {
-            return Some(Decision::refusal(Verdict::Deny, None));
-        } else if self.is_settled(has_rules) {
-            return Some(Decision::default());
-        }
-        let manual = context.manual?;
-        let now = context.now;
-        if manual.find(Kind::Allow, self.addresses, client, now).is_some() {
-            self.kind = RequestKind::Allowed;
-            return Some(Decision::default());
-        }
-        let of_pass = || manual.find(Kind::Ban, None, self.pass?, now);
-        let end = manual.find(Kind::Ban, self.addresses, client, now).or_else(of_pass)?;
-        if self.policy.mode == Mode::Shadow {
-            self.shadow_verdict.get_or_insert(Verdict::Ban);
-            return None;
-        }
-        Some(Decision::refusal(Verdict::Ban, (end < Millis::MAX).then(|| end - now)))
     }
 }
