@@ -10,6 +10,7 @@ use weirlock_core::policy::{File, Setting, Value};
 
 use crate::engine::Engine;
 use crate::host::Host;
+use crate::ledger::{self, Ledger};
 use crate::reload::{Inputs, Source};
 use crate::runtime::clock::Clock;
 use crate::telemetry::events::{Event, Events, Listener};
@@ -67,6 +68,13 @@ impl Builder {
         self.set("store", url)
     }
 
+    /// Where usage is recorded: a `postgres://` URL, `sqlite:///PATH`, or `sqlite://` for a file beside
+    /// the table.
+    pub fn ledger(mut self, url: &str) -> Self {
+        self.texts.insert("ledger", Value::Table(vec![("url".into(), url.into())]).into());
+        self
+    }
+
     /// Names the app, which keeps its counts apart from other apps' on the same host or Redis.
     pub fn name(self, name: &str) -> Self {
         self.set("name", name)
@@ -89,11 +97,14 @@ impl Builder {
         source.follows &= !self.reads_once;
         let storage = source.current().storage.clone();
         store::check(&storage)?;
+        let ledger = Ledger::open(&storage, self.isolated, &self.clock)?;
         let host = Host::open(storage, self.isolated, self.clock, Events::new(self.listener))?;
         let (store, control) = store::open(&host)?;
         source.start(&host);
         host.events.is_serving.store(true, Relaxed);
-        Ok(Shield(Arc::new(Engine::new(source, host, store, control))))
+        let mut engine = Engine::new(source, host, store, control, ledger);
+        engine.crawler_checks.is_off = self.reads_once;
+        Ok(Shield(Arc::new(engine)))
     }
 
     /// Returns an [`Operator`] for the store of an existing app, for use outside that app, as in an
@@ -133,7 +144,7 @@ pub trait BuilderSettings {
     /// Keeps in memory any table that isn't named by a path, so that tests leave no trace.
     fn isolated(self, isolated: bool) -> Self;
 
-    /// Reads the policy's files only once.
+    /// Reads the policy's files only once, and looks up no crawler in DNS.
     fn read_once(self) -> Self;
 
     /// Checks the policy, and opens nothing.
@@ -168,6 +179,8 @@ impl BuilderSettings for Builder {
 
     fn checked(self) -> Result<Arc<Policy>, Error> {
         let policy = self.source()?.current();
-        store::check(&policy.storage).map(|()| policy)
+        store::check(&policy.storage)?;
+        ledger::check(&policy.storage)?;
+        Ok(policy)
     }
 }

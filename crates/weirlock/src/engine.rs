@@ -5,14 +5,16 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 use weirlock_core::abuse::bots::Site;
-use weirlock_core::{PlanContext, Policy, Rule};
+use weirlock_core::{Counter, PlanContext, Policy, Rule};
 
 use crate::challenge::Gate;
 use crate::charging::check_rules::CheckRules;
 use crate::charging::{Decider, Pending};
 use crate::control::ControlSource;
 use crate::control::rules::{PublishedRule, RuleKind};
+use crate::crawler_checks::CrawlerChecks;
 use crate::host::Host;
+use crate::ledger::{Ledger, Recorder};
 use crate::login::LoginDefence;
 use crate::overload::Shedder;
 use crate::proxy_check::ProxyCheck;
@@ -31,7 +33,8 @@ pub struct Engine {
     pub(crate) gate: Gate,
     pub(crate) login: LoginDefence,
     pub(crate) shedder: Shedder,
-    pub(crate) site: Site,
+    pub(crate) site: Arc<Site>,
+    pub(crate) crawler_checks: CrawlerChecks,
     pub(crate) checks: CheckRules,
     pub(crate) proxy_check: ProxyCheck,
 }
@@ -42,15 +45,19 @@ impl Engine {
         host: Arc<Host>,
         store: Arc<dyn Store>,
         control: ControlSource,
+        ledger: Option<Arc<Ledger>>,
     ) -> Self {
         host.wants_secret.store(source.current().has_challenges, Relaxed);
         host.learn_policy(&source.current());
-        let decider = Decider::new(Arc::clone(&host), store);
+        let recorder = ledger.map(|ledger| Recorder::new(ledger, &host, &control));
+        let decider = Decider::new(Arc::clone(&host), store, recorder);
+        let site = Arc::default();
         Self {
             gate: Gate::new(&decider),
             login: LoginDefence::new(&decider),
             shedder: Shedder::new(&host.events),
-            site: Site::default(),
+            crawler_checks: CrawlerChecks::new(&site),
+            site,
             checks: CheckRules::new(),
             proxy_check: ProxyCheck::default(),
             source,
@@ -70,6 +77,7 @@ impl Engine {
         if self.source.caught_up(&self.host).is_off {
             return None;
         }
+        self.decider.start_recorder();
         Pending::readiness(&self.decider)
     }
 
@@ -84,6 +92,14 @@ impl Engine {
     pub fn expect(&self, rule: &Rule) {
         self.host.wants_secret.fetch_or(rule.challenges(), Relaxed);
         self.host.learn_rule(rule);
+        if !rule.name().is_empty()
+            && let Some(flaw) = self.policy().flaw_of(rule)
+        {
+            self.warn(flaw);
+        }
+        if rule.takes_holds() {
+            self.decider.held_rules.add(Counter::id_of_rule(rule.name()));
+        }
     }
 
     /// Call this whenever a `check` uses `rule`, so that the operator's commands know the rule.
@@ -117,7 +133,7 @@ impl Engine {
     }
 
     /// Logs a notice, once.
-    pub fn notice(&self, message: String) {
+    fn notice(&self, message: String) {
         self.host.events.once(EventKind::Notice, message);
     }
 
@@ -159,6 +175,9 @@ impl Engine {
             return Ok(());
         }
         self.checks.renew_epoch();
+        if let Some(Recorder { ledger, .. }) = self.decider.recorder.as_deref() {
+            ledger.clear(everywhere).map_err(|why| Error::Store(ledger.describe(&why)))?;
+        }
         let cleared = (self.control)().clear().and_then(|()| self.host.clear());
         cleared.map_err(|fault| Error::Store(fault.to_string()))
     }

@@ -15,6 +15,9 @@ impl Shield {
     /// The store's state, for a health endpoint. This never waits for the store.
     pub fn health(&self) -> Health {
         self.0.decider.store.start();
+        // A process that isn't ready gets no requests, and must fetch what it lacks all the same.
+        self.0.source.followed(&self.0.host);
+        self.0.decider.start_recorder();
         self.0.host.review_threads();
         self.0.host.health.current()
     }
@@ -34,7 +37,8 @@ impl Shield {
 
     /// Returns an [`Operator`], which bans, unbans and looks up subjects in this shield's store.
     pub fn operator(&self) -> Operator {
-        Operator::in_app(&self.0.host, &self.0.control, self.0.policy())
+        let ledger = self.0.decider.recorder.as_ref().map(|each| Arc::clone(&each.ledger));
+        Operator::in_app(&self.0.host, &self.0.control, self.0.policy(), ledger)
     }
 }
 

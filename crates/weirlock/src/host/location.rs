@@ -75,7 +75,7 @@ fn local(storage: &Storage, clock: &Clock, events: &Events) -> Result<Opened, Er
 }
 
 /// The file for this `storage`'s table: the store itself or, with Redis, the fallback.
-fn path(storage: &Storage) -> PathBuf {
+pub(crate) fn path(storage: &Storage) -> PathBuf {
     let app = || match &storage.name {
         Some(name) => format!("name-{name}"),
         None => name_for(&AppFolder::find().path),
@@ -95,13 +95,19 @@ fn name_for(working_folder: &Path) -> String {
     format!("folder-{}", digest(working_folder.as_os_str().as_encoded_bytes()))
 }
 
-fn digest(bytes: &[u8]) -> String {
+pub(crate) fn digest(bytes: &[u8]) -> String {
     format!("{:016x}", SipHasher13::new().hash(bytes))
 }
 
-/// Whether the table is the store, in a folder that a reboot empties and that the user hasn't chosen.
+/// Whether the table is the store, and [needs a copy](is_lost_at_a_reboot).
 fn needs_a_copy(storage: &Storage) -> bool {
-    cfg!(unix) && storage.url == StoreUrl::Local(None) && folder() == system::default_folder()
+    storage.url == StoreUrl::Local(None) && is_lost_at_a_reboot(storage)
+}
+
+/// Whether the table is in a folder that a reboot empties and that the user hasn't chosen.
+pub(super) fn is_lost_at_a_reboot(storage: &Storage) -> bool {
+    let is_ours = matches!(storage.url, StoreUrl::Local(None) | StoreUrl::Redis(_));
+    cfg!(unix) && is_ours && folder() == system::default_folder()
 }
 
 fn folder() -> PathBuf {
@@ -118,6 +124,16 @@ pub(crate) fn own_folder() -> Option<PathBuf> {
 pub(crate) fn download_folder() -> Option<PathBuf> {
     let lasting = if folder() == system::default_folder() { saved_copy::folder() } else { None };
     lasting.or_else(own_folder)
+}
+
+/// A file with this `extension` beside the table or, if a reboot empties that folder, beside its copy.
+pub(crate) fn beside_table(storage: &Storage, extension: &str) -> Option<PathBuf> {
+    let table = path(storage);
+    if !needs_a_copy(storage) {
+        return Some(table.with_added_extension(extension));
+    }
+    own_folder()?;
+    Some(saved_copy::place_for(&table)?.with_extension(extension))
 }
 
 /// Opens the table's file, making it if need be, and gives it the policy's size.
@@ -145,7 +161,7 @@ fn open(
     options: Options,
     clock: &Clock,
 ) -> Result<Opened, weirlock_table::Error> {
-    if !needs_a_copy(storage) {
+    if !is_lost_at_a_reboot(storage) {
         return Ok(Opened {
             table: LiveTable::open(path, options, &|| Ok(None))?.into(),
             saved: None,
@@ -153,7 +169,8 @@ fn open(
     }
     let seed = || saved_copy::newest(path).as_deref().map(saved_copy::read).transpose();
     let table = Arc::new(LiveTable::open(path, options, &seed)?);
-    let saved = saved_copy::place_for(path).map(|place| SavedCopy::new(place, &table, clock));
+    let place = if needs_a_copy(storage) { saved_copy::place_for(path) } else { None };
+    let saved = place.map(|place| SavedCopy::new(place, &table, clock));
     Ok(Opened { table, saved })
 }
 
@@ -248,8 +265,8 @@ fn prepare_folder(folder: &Path) -> Result<(), String> {
     Err(format!("its folder belongs to someone else: {advice}"))
 }
 
-/// Deletes old fallback tables that no process has open. Each Redis URL has one, with nothing of
-/// lasting value, so they would otherwise fill the folder.
+/// Deletes old fallback tables that no process has open, unless they hold debts. Each Redis URL has
+/// one, so they would otherwise fill the folder.
 fn sweep_fallbacks(folder: &Path) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         let age = entry

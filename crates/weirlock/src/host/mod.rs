@@ -2,14 +2,18 @@
 //! only this folder and the stores touch.
 
 mod app_folder;
+pub(crate) mod debts;
 pub(crate) mod entries;
+pub(crate) mod lists;
 pub(crate) mod location;
 pub(crate) mod notes;
 pub(crate) mod outbox;
+mod profiles;
 mod records;
 pub(crate) mod rules;
 pub(crate) mod saved_copy;
 pub(crate) mod stats_writer;
+pub(crate) mod typos;
 mod upkeep;
 
 use std::sync::Arc;
@@ -18,6 +22,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use arc_swap::ArcSwapOption;
 use weirlock_core::policy::Storage;
 use weirlock_core::policy::store_url::StoreUrl;
+use weirlock_core::time::Millis;
 use weirlock_table::LiveTable;
 
 use self::entries::EntriesCopy;
@@ -28,7 +33,7 @@ use self::rules::OwnRules;
 use self::saved_copy::SavedCopy;
 use crate::Error;
 use crate::fault::Fault;
-use crate::runtime::clock::Clock;
+use crate::runtime::clock::{Clock, system_time};
 use crate::runtime::supervisor;
 use crate::telemetry::events::{Events, Recent};
 use crate::telemetry::health::{Concern, StoreHealth};
@@ -51,10 +56,17 @@ pub(crate) struct Host {
     /// Whether anything can challenge a client. Hosts agree on a shared secret only once this is
     /// true.
     pub(crate) wants_secret: AtomicBool,
+    /// Whether any rule challenges a client that is over its limit.
+    pub(crate) challenges_excess: AtomicBool,
     /// The secret that they have agreed on.
     pub(crate) shared_secret: ArcSwapOption<String>,
     /// The rules and refusals that this process has lately written for the operator.
     lately_written: Recent,
+    unsent: debts::Unsent,
+    /// By the system's clock.
+    opened_at: Millis,
+    /// When this process last said that it was about to end, by the system's clock.
+    pub(crate) stopped_at: AtomicU64,
     /// Evictions from before this process started were reported by whoever ran then.
     evictions_reported: AtomicU64,
 }
@@ -70,16 +82,21 @@ impl Host {
         let Opened { table, saved } = location::host_table(&storage, isolated, &clock, &events)?;
         Metrics(&table).start();
         let events = Arc::new(events);
+        let has_remote_store = matches!(storage.url, StoreUrl::Redis(_));
         let host = Self {
             rules: OwnRules::default(),
             saved,
             health: StoreHealth::new(storage.url.to_string(), table.clone(), events.clone()),
             clients: ClientStats::new(),
-            entries: EntriesCopy::new(table.clone(), events.clone()),
-            outbox: Outbox::new(matches!(storage.url, StoreUrl::Redis(_))),
+            entries: EntriesCopy::new(table.clone(), events.clone(), has_remote_store),
+            outbox: Outbox::new(has_remote_store),
             wants_secret: false.into(),
+            challenges_excess: false.into(),
             shared_secret: None.into(),
             lately_written: Recent::new(),
+            unsent: debts::Unsent::new(),
+            opened_at: system_time(),
+            stopped_at: 0.into(),
             evictions_reported: table.evictions().into(),
             storage,
             table,

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use weirlock_core::abuse::bots::Surge;
-use weirlock_core::time::{DAY, HOUR, MINUTE, Millis};
+use weirlock_core::time::{DAY, HOUR, MINUTE, Millis, SECOND};
 use weirlock_core::{Charge, Counter, Plan, Subject};
 use weirlock_table::{Note, Table};
 
@@ -19,6 +19,10 @@ const WASTED_CHECKS: u64 = 2;
 const POLLED_ENTRIES: u64 = 3;
 const RELOADS_TOO_FAST: u64 = 4;
 const FORWARDED_CLIENT: u64 = 5;
+const SCANNED_FOR_DEBTS: u64 = 6;
+// 8 and 9 are for `profiles.rs`.
+const OPEN_PAGE: u64 = 10;
+const OVERDRAWN: u64 = 11;
 
 /// In a [`FORWARDED_CLIENT`] note, stands for more than one client.
 const SEVERAL_CLIENTS: u64 = 0;
@@ -135,6 +139,24 @@ impl Host {
         self.set_note(client, RELOADS_TOO_FAST, 0, MINUTE);
     }
 
+    /// For how much longer a page that was let in at `address` counts as open.
+    pub(crate) fn open_page(&self, address: Subject) -> Option<Millis> {
+        self.note(address, OPEN_PAGE).map(|note| self.time_left(note))
+    }
+
+    pub(crate) fn mark_page_open(&self, address: Subject, lasts: Millis) {
+        self.set_note(address, OPEN_PAGE, 0, lasts);
+    }
+
+    /// Whether open pages have lately taken one of the subject's limits far past its capacity.
+    pub(crate) fn is_overdrawn(&self, subject: Subject) -> bool {
+        self.note(subject, OVERDRAWN).is_some()
+    }
+
+    pub(crate) fn mark_overdrawn(&self, subject: Subject, lasts: Millis) {
+        self.set_note(subject, OVERDRAWN, 0, lasts);
+    }
+
     /// Records that `sender` has forwarded the client with this hash. Returns whether it has
     /// forwarded any other.
     pub(crate) fn record_forwarded_client(&self, sender: Subject, client: u64) -> bool {
@@ -160,6 +182,17 @@ impl Host {
         self.set_note(Subject::global(), POLLED_ENTRIES, 0, lasts);
     }
 
+    /// Whether it is time to scan the table for debts, and this worker's turn. The pause between
+    /// scans grows with the table.
+    pub(crate) fn claim_scan_for_debts(&self) -> bool {
+        let is_due = self.note(Subject::global(), SCANNED_FOR_DEBTS).is_none();
+        if is_due {
+            let pause = (self.table.size() as u64 >> 24).max(1) * SECOND;
+            self.set_note(Subject::global(), SCANNED_FOR_DEBTS, 0, pause);
+        }
+        is_due
+    }
+
     /// Charges a budget that each host keeps for itself. Returns the wait, if it is used up.
     pub(crate) fn spend(
         &self,
@@ -172,16 +205,16 @@ impl Host {
         plan.obstacle(&outcome, false).map(|(_, wait)| wait)
     }
 
-    fn note(&self, subject: Subject, id: u64) -> Option<Note> {
+    pub(super) fn note(&self, subject: Subject, id: u64) -> Option<Note> {
         self.table.note(subject, id, self.clock.now()).ok().flatten()
     }
 
-    fn set_note(&self, subject: Subject, id: u64, value: u64, lasts: Millis) {
+    pub(super) fn set_note(&self, subject: Subject, id: u64, value: u64, lasts: Millis) {
         let now = self.clock.now();
         let _ = self.table.set_note(subject, id, Some(Note { value, until: now + lasts }), now);
     }
 
-    fn remove_note(&self, subject: Subject, id: u64) {
+    pub(super) fn remove_note(&self, subject: Subject, id: u64) {
         let _ = self.table.set_note(subject, id, None, self.clock.now());
     }
 

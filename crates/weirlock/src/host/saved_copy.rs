@@ -2,7 +2,7 @@
 //!
 //! The table itself is in memory, so that no request waits for a disk. A background thread saves a
 //! snapshot of it when it has changed, and so does each process as it exits. A new table starts from
-//! that snapshot.
+//! that snapshot. Redis's fallback has a copy only while it holds debts that can't be paid.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -28,13 +28,21 @@ pub(crate) struct SavedCopy {
     path: PathBuf,
     table: Arc<LiveTable>,
     clock: Clock,
+    is_saved_at_the_end: bool,
 }
 
 impl SavedCopy {
     pub(crate) fn new(path: PathBuf, table: &Arc<LiveTable>, clock: &Clock) -> Arc<Self> {
-        let copy = Arc::new(Self { path, table: Arc::clone(table), clock: clock.clone() });
+        let mut copy = Self::on_request(path, table, clock);
+        copy.is_saved_at_the_end = true;
+        let copy = Arc::new(copy);
         exit::register(&copy);
         copy
+    }
+
+    /// One that only [`Self::save`] writes.
+    pub(crate) fn on_request(path: PathBuf, table: &Arc<LiveTable>, clock: &Clock) -> Self {
+        Self { path, table: Arc::clone(table), clock: clock.clone(), is_saved_at_the_end: false }
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -96,7 +104,9 @@ impl AtExit for SavedCopy {
 
 impl Drop for SavedCopy {
     fn drop(&mut self) {
-        self.at_exit();
+        if self.is_saved_at_the_end {
+            self.at_exit();
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Keeping the host's table on its disk, and saying when it may lose counts.
 
+use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
 use weirlock_core::Platform;
@@ -7,7 +8,8 @@ use weirlock_core::policy::store_url::StoreUrl;
 use weirlock_core::time::{MINUTE, Millis};
 
 use super::Host;
-use super::location::own_folder;
+use super::location::{is_lost_at_a_reboot, own_folder};
+use super::saved_copy::{self, SavedCopy};
 use crate::telemetry::events::EventKind;
 use crate::telemetry::health::Concern;
 
@@ -38,6 +40,38 @@ impl Host {
     /// Waits until the table, or its copy, is on the disk.
     pub(crate) fn save_table(&self) {
         let saved = self.saved.as_ref().map_or_else(|| self.table.sync(), |copy| copy.save());
+        self.report_saving(saved);
+    }
+
+    /// For an outage: saves the fallback if it holds debts, so that they outlast a reboot.
+    pub(crate) fn save_debts(&self, is_urgent: bool) {
+        if self.has_debts()
+            && let Some(place) = self.fallback_in_memory().and_then(saved_copy::place_for)
+        {
+            let copy = SavedCopy::on_request(place, &self.table, &self.clock);
+            if is_urgent || copy.is_due() {
+                self.report_saving(copy.save());
+            }
+        }
+    }
+
+    /// For when the debts are paid.
+    pub(crate) fn delete_saved_debts(&self) {
+        if let Some(copy) = self.fallback_in_memory().and_then(saved_copy::newest) {
+            // Another worker may have been first.
+            let _ = std::fs::remove_file(copy);
+        }
+        self.report_saving(Ok(()));
+    }
+
+    fn fallback_in_memory(&self) -> Option<&Path> {
+        if !self.has_remote_store() || !is_lost_at_a_reboot(&self.storage) {
+            return None;
+        }
+        self.table.path()
+    }
+
+    fn report_saving(&self, saved: Result<(), weirlock_table::Error>) {
         // A stuck lock is reported as an outage.
         let failure = saved.err().filter(|error| !matches!(error, weirlock_table::Error::Stuck));
         let warning = failure.map(|why| format!("the table can't be saved to the disk: {why}"));

@@ -7,17 +7,18 @@ use weirlock_core::Request;
 
 use super::{Input, Next, Visit};
 
-/// Passes `input` and each later one to `advance`. A sleep needs Tokio's timer.
-pub(crate) async fn drive(mut input: Input, mut advance: impl FnMut(Input) -> Next) -> Next {
+/// Does the step `next` and each later one, and passes their results to `advance`. A sleep needs
+/// Tokio's timer.
+pub(crate) async fn drive(mut next: Next, mut advance: impl FnMut(Input) -> Next) -> Next {
     loop {
-        input = match advance(input) {
+        next = advance(match next {
             Next::AskStore(pending) => Input::Answer(pending.answer().await),
             Next::Sleep(delay) => {
                 tokio::time::sleep(delay).await;
                 Input::Slept
             }
             next => return next,
-        };
+        });
     }
 }
 
@@ -26,12 +27,23 @@ impl Visit {
     /// calls `sleep` for the request's turn.
     pub fn advance_blocking(
         &mut self,
-        mut input: Input,
+        input: Input,
+        request: &impl Request,
+        sleep: impl Fn(Duration),
+    ) -> Next {
+        let next = self.advance(input, request);
+        self.drive_blocking(next, request, sleep)
+    }
+
+    /// The same, from the step `next` on.
+    pub(crate) fn drive_blocking(
+        &mut self,
+        mut next: Next,
         request: &impl Request,
         sleep: impl Fn(Duration),
     ) -> Next {
         loop {
-            input = match self.advance(input, request) {
+            let input = match next {
                 Next::AskStore(pending) => Input::Answer(pending.wait()),
                 Next::Sleep(delay) => {
                     sleep(delay);
@@ -39,6 +51,7 @@ impl Visit {
                 }
                 next => return next,
             };
+            next = self.advance(input, request);
         }
     }
 }

@@ -4,6 +4,9 @@ mod browsers;
 mod driver;
 mod identity;
 mod meters;
+mod new_keys;
+mod pages;
+mod payer;
 mod redirect;
 mod reporting;
 mod response;
@@ -12,25 +15,28 @@ mod steps;
 #[cfg(test)]
 mod tests;
 mod usage;
+mod waiting;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use smallvec::SmallVec;
-use weirlock_core::internal::DecisionInternals;
+use weirlock_core::internal::{CallerInternals, DecisionInternals};
 use weirlock_core::time::Millis;
 use weirlock_core::{Caller, Decision, Plan, Planned, Planner, Policy, Request, Subject, Verdict};
 
 pub(crate) use self::driver::drive;
 pub use self::meters::Reserved;
+use self::payer::CallerSource;
 use self::redirect::Target;
 use self::response::Paid;
 pub use self::steps::{BodyError, Input, Job, Next, NoRequest, Rules, Who};
 use crate::challenge::{Service, Submission};
 use crate::charging::open_charges::OpenCharges;
+use crate::charging::waiting_hold::WaitingHold;
 use crate::charging::{Decided, Pending};
 use crate::engine::Engine;
-use crate::login::{Bar, Credentials};
+use crate::login::{Bar, Credentials, Unconfirmed};
 use crate::overload::InFlight;
 use crate::page::{Page, stylesheet};
 use crate::reply::Reply;
@@ -47,9 +53,13 @@ pub struct Visit {
     /// All decisions so far, as one.
     decision: Decision,
     caller: Option<Box<Caller>>,
+    caller_source: CallerSource,
     /// Under a policy with `[bots]`: the request's credentials, and any bar on its address.
     credentials: Credentials,
     bar: Option<Bar>,
+    /// If the token's key is being fetched: the planner as it was before the decision.
+    before_new_key: Option<Box<Planner>>,
+    attempt: Option<Box<Unconfirmed>>,
     /// The current decision's rules, and whom it counts.
     rules: Rules,
     count_as: CountAs,
@@ -76,9 +86,18 @@ enum State {
     Caller,
     /// A job that checks a token's signature.
     Verification,
-    /// The store to be ready, so that the plan can be made.
+    /// The store to be ready, or to say whether a page is open, so that the plan can be made.
     Readiness,
-    Answer,
+    /// The store's answer, perhaps to a plan that has waited in line.
+    Answer(Option<Box<WaitingHold>>),
+    /// The end of a sleep, after which a hold looks for room again.
+    Room(Box<WaitingHold>),
+    /// The issuer's new keys, without which the request gets this refusal.
+    NewKeys(Box<Decided>),
+    /// The store's copy of this subject's profile.
+    Profile(Box<Subject>),
+    /// The store's answers to settlements.
+    Settlement,
     /// The request's turn, under `max_wait`.
     Turn,
     Body(Box<Submission>),
@@ -113,6 +132,7 @@ impl Visit {
         let mut planner = Planner::new(engine.source.followed(&engine.host), request, &engine.site);
         planner.check_bot_signature(request, || engine.host.clock.now());
         engine.proxy_check.check(&mut planner, &engine.host);
+        engine.crawler_checks.check(&planner, &engine.host);
         let mut visit = Self::of(engine, planner);
         visit.target = Target::of(request);
         visit.is_cross_origin = request.header("origin").is_some();
@@ -134,8 +154,11 @@ impl Visit {
             planner,
             decision: Decision::default(),
             caller: None,
+            caller_source: CallerSource::Unasked,
             credentials: Credentials::default(),
             bar: None,
+            before_new_key: None,
+            attempt: None,
             rules: Rules::new(),
             count_as: CountAs::Visitor,
             state: State::Idle,
@@ -157,16 +180,23 @@ impl Visit {
         match (std::mem::replace(&mut self.state, State::Idle), input) {
             // A door may give up on a decision, as when its task is cancelled.
             (_, Input::Decide(rules, who)) => self.begin(rules, who, request),
+            (State::Idle, Input::FindCaller) => self.find_payer(false, request),
+            (State::NewKeys(refusal), Input::Slept) => self.try_new_keys(*refusal, request),
             (State::Caller, Input::Caller(identity)) => self.identify(identity, request),
             (State::Verification, Input::Verified(verified)) => {
                 self.take_verified(verified, request)
             }
             (State::Readiness, Input::Answer(_)) => self.plan(request),
             // A login attempt asks the store by itself.
-            (State::Answer | State::Idle, Input::Answer(decided)) => {
-                self.conclude(decided, request)
+            (State::Answer(None) | State::Idle, Input::Answer(decided)) => {
+                self.take_answer(decided, None, request)
             }
-            (State::Turn, Input::Slept) => Next::Proceed,
+            (State::Answer(hold), Input::Answer(decided)) => {
+                self.take_answer(decided, hold, request)
+            }
+            (State::Room(hold), Input::Slept) => self.look_for_room(hold, request),
+            (State::Profile(subject), Input::Answer(_)) => self.take_profile(*subject),
+            (State::Turn, Input::Slept) | (State::Settlement, Input::Answer(_)) => Next::Proceed,
             (State::Body(submission), Input::Body(Ok(body))) => {
                 self.state = State::Judgement;
                 Next::Run(Box::new(move || Input::Reply(submission.judge(&body))))
@@ -193,7 +223,10 @@ impl Visit {
 
     /// The decision on a message that has come in on this visit's WebSocket, if those are limited.
     pub fn message(&self) -> Option<(Self, Next)> {
-        let charges = Some(self.planner.messages()).filter(|charges| !charges.is_empty())?;
+        let charges = self.planner.messages();
+        if charges.is_empty() {
+            return None;
+        }
         let planner = Planner::outside_http(Arc::clone(self.policy()), self.address(), 1);
         let mut visit = Self::of(&self.engine, planner);
         let now = self.engine.host.clock.now();
@@ -255,12 +288,16 @@ impl Visit {
     }
 
     fn plan_when_ready(&mut self, request: &impl Request) -> Next {
-        if let Some(shed) = self.shed_if_need_be(request) {
+        if self.caller_source == CallerSource::BeingAsked {
+            self.caller_source = CallerSource::Asked;
+            return Next::Proceed;
+        } else if let Some(shed) = self.shed_if_need_be(request) {
             return shed;
         } else if self.is_off() && !self.planner.is_for_gate() {
             return Next::Proceed;
         }
-        match Pending::readiness(&self.engine.decider) {
+        let readiness = Pending::readiness(&self.engine.decider);
+        match self.ask_for_open_page(request).or(readiness) {
             Some(pending) if !self.planner.is_settled(!self.rules.is_empty()) => {
                 self.state = State::Readiness;
                 Next::AskStore(pending)
@@ -271,9 +308,7 @@ impl Visit {
 
     fn plan(&mut self, request: &impl Request) -> Next {
         if self.paid.is_empty() {
-            if let Some(holder) = self.engine.gate.pass_holder(self.policy(), request) {
-                self.planner.show_pass(holder);
-            }
+            self.find_pass_and_page(request);
             if let Some(caller) = &self.caller {
                 self.planner.name_caller(caller);
             }
@@ -283,6 +318,13 @@ impl Visit {
         let caller = self.count_as.caller(&self.caller);
         if let Some(caller) = caller {
             engine.host.check_own_limits(caller, planner.policy());
+            if !self.caller_source.is_text() {
+                let now = engine.host.clock.now();
+                engine.host.record_profile(caller, planner.policy(), now);
+                if planner.is_http() {
+                    engine.host.record_address(caller.as_subject(), planner.address(), now);
+                }
+            }
         }
         let rules = self.rules.iter().map(|rule| &**rule);
         match engine
@@ -294,22 +336,27 @@ impl Visit {
     }
 
     #[inline]
-    fn charge(&mut self, plan: Plan, now: Millis, request: &impl Request) -> Next {
+    fn charge(&mut self, mut plan: Plan, now: Millis, request: &impl Request) -> Next {
         let decider = &self.engine.decider;
-        let is_held = plan.charges.iter().any(|charge| charge.hold.is_some());
-        let open =
-            is_held.then(|| self.open.get_or_insert_with(|| OpenCharges::new(decider)).clone());
-        match decider.decide(plan, open, now) {
+        decider.held_rules.apply(&mut plan);
+        if plan.charges.iter().any(|charge| charge.hold.is_some()) {
+            return self.charge_open(plan, now, request);
+        }
+        match decider.decide(plan, None, now) {
             Ok(decided) => self.conclude(decided, request),
             Err(pending) => {
-                self.state = State::Answer;
+                self.state = State::Answer(None);
                 Next::AskStore(pending)
             }
         }
     }
 
     fn conclude(&mut self, decided: Decided, request: &impl Request) -> Next {
-        let Decided { decision: mut latest, misfits, receipt } = decided;
+        if self.before_new_key.is_some() && !decided.decision.is_allowed() {
+            return self.try_new_keys(decided, request);
+        }
+        self.before_new_key = None;
+        let Decided { decision: mut latest, misfits, receipt, .. } = decided;
         if latest.verdict == Verdict::Challenge
             && let Some(wait) = self.engine.gate.ration(self.address(), request)
         {
@@ -320,6 +367,9 @@ impl Visit {
         self.record(latest, &misfits, request);
         self.keep_receipt(receipt);
         self.review_load();
+        if self.decision.is_allowed() {
+            self.note_if_page(request);
+        }
 
         let client = (self.planner.policy(), self.planner.address());
         match self.decision.verdict {

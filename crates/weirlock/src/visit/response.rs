@@ -1,7 +1,8 @@
 //! The rest of a visit, once it is decided: the app's calls, the response, and the end.
 
 use weirlock_core::abuse::risk::MAX_SCORE;
-use weirlock_core::decision::response::{Header, PROBLEM_JSON, Problem};
+use weirlock_core::decision::headers::{OwnHeaders, Put};
+use weirlock_core::decision::response::{PROBLEM_JSON, Problem};
 use weirlock_core::overload::Ending;
 use weirlock_core::{Charge, Hold, Routing, Verdict};
 
@@ -25,9 +26,9 @@ impl Visit {
         }
     }
 
-    /// Calls `put` with each header that the response should get.
-    pub fn headers(&self, put: &mut dyn FnMut(Header, &str)) {
-        self.policy().headers.write(&self.decision, put);
+    /// Calls `put` with each header that the response should get, beside the app's `own`.
+    pub fn headers(&self, own: &OwnHeaders, put: Put<'_>) {
+        self.policy().headers.write(&self.decision, own, put);
         if self.is_cross_origin {
             self.policy().headers.expose(&self.decision, put);
         }
@@ -35,7 +36,10 @@ impl Visit {
 
     /// Whether the door must report the response's status and its end.
     pub fn follows_response(&self) -> bool {
-        self.open.is_some() || self.is_timed() || self.planner.awaits_status()
+        self.open.is_some()
+            || self.is_timed()
+            || self.planner.awaits_status()
+            || self.attempt.is_some()
     }
 
     /// Whether it holds slots or costs, which are settled only at the response's end.
@@ -54,10 +58,11 @@ impl Visit {
         if std::mem::replace(&mut self.has_responded, true) {
             return;
         }
+        self.attempt = None;
         self.in_flight.iter_mut().for_each(|request| request.end(Ending::Answered(status)));
         let engine = &self.engine;
         let planner = &self.planner;
-        if let Some(open) = &self.open {
+        if let Some(open) = self.open() {
             open.responded(status);
         }
         if self.is_off() {
@@ -92,7 +97,7 @@ impl Visit {
 
     /// Frees the request's concurrent slots, as the response's last byte goes.
     pub fn release(&self) {
-        if let Some(open) = &self.open {
+        if let Some(open) = self.open() {
             open.release();
         }
     }
@@ -100,7 +105,7 @@ impl Visit {
     /// Ends the request, and settles what is open.
     pub fn close(&mut self) {
         self.in_flight = None;
-        if let Some(open) = &self.open {
+        if let Some(open) = self.open() {
             open.close();
         }
     }
@@ -118,12 +123,26 @@ impl Visit {
     pub fn login_attempt(&self, guard: &LoginGuard, name: &str) -> Attempt {
         let is_allowed =
             self.is_off() || self.engine.with_context(|context| self.planner.is_allowed(context));
-        guard.attempt(&self.engine.decider, (self.policy(), self.address()), is_allowed, name)
+        guard.attempt(&self.engine.decider, &self.planner, is_allowed, name)
     }
 
     /// Says that the request's credentials were wrong, or right, whatever its status will be.
     pub fn note_login(&mut self, failed: bool) {
         self.planner.note_login(failed);
+        if !failed && let Some(attempt) = &mut self.attempt {
+            attempt.confirm();
+        }
+    }
+
+    /// Says that the request has made this `attempt`, which has failed unless the app says otherwise.
+    pub fn note_attempt(&mut self, attempt: &Attempt) {
+        self.planner.note_login(true);
+        self.attempt = attempt.unconfirmed();
+    }
+
+    /// Says that the request tries no password, whatever its route and its status.
+    pub fn note_no_login(&mut self) {
+        self.planner.note_no_login();
     }
 
     /// Records what a decision has charged. A route's own rules are charged together or not at all,
@@ -154,12 +173,14 @@ impl Visit {
         let was_made =
             |c: &Charge| c.cost > 0 && (!c.shadow || self.decision.shadow_verdict.is_none());
         for charge in paid.charges.iter().filter(|charge| was_made(charge) && wanted(charge)) {
-            if let (Some(open), Some(_)) = (&self.open, &charge.hold) {
+            if let Some(open) = self.open()
+                && charge.hold.is_some()
+            {
                 open.settle(|held, _| held.is_same_as(charge).then_some(0));
             } else {
                 let at = charge.moment_after(paid.at, paid.delay);
-                let plan = [charge.settlement(at, 0)].into_iter().collect();
-                self.engine.decider.send(plan, Purpose::Settle(paid.charged_in), |_, _| {});
+                let plan = [charge.refund(at)].into_iter().collect();
+                self.engine.decider.send(plan, Purpose::Only(paid.charged_in), |_, _| {});
             }
         }
     }

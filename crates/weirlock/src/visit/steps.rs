@@ -43,6 +43,8 @@ pub type Job = Box<dyn FnOnce() -> Input + Send>;
 /// What a door passes to [`Visit::advance`](super::Visit::advance).
 #[expect(clippy::large_enum_variant, reason = "a box would cost each request an allocation")]
 pub enum Input {
+    /// Finds the caller by the policy's `[callers]`, if the decision had no need of it.
+    FindCaller,
     /// Starts a decision on these rules and, if it is the first, on the policy's.
     Decide(Rules, Who),
     /// What the app says of the caller.

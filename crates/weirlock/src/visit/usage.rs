@@ -36,7 +36,7 @@ impl Visit {
         }
         let rules = self.engine.host.rules.in_code();
         self.engine.with_context(|context| {
-            // A subject given as text has no tier, so looking must not replace the one on record.
+            // Looking must not replace the terms on record.
             let context = PlanContext { record_terms: &|_| {}, ..*context };
             self.planner.plan_usage(&NoRequest, self.caller(), &rules, &context)
         })
