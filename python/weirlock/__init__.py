@@ -23,15 +23,18 @@ if _typing.TYPE_CHECKING:
     from weirlock._core.login import LoginAttempt, LoginGuard
     from weirlock._core.operator import Operator
     from weirlock._core.refusal import Refused
+    from weirlock._core.report import Report, UsageRow
     from weirlock._core.reservation import Reservation
     from weirlock._core.solve import solve_challenge
     from weirlock._core.standing import (
         Allowance,
+        AuditEntry,
         Ban,
         Blocker,
         Explanation,
         LimitUsage,
         Override,
+        RuleMode,
         Unbanned,
         Unblocked,
     )
@@ -44,13 +47,16 @@ else:
         "_core.login": ["LoginAttempt", "LoginGuard"],
         "_core.operator": ["Operator"],
         "_core.refusal": ["Refused"],
+        "_core.report": ["Report", "UsageRow"],
         "_core.reservation": ["Reservation"],
         "_core.solve": ["solve_challenge"],
         "_core.standing": [
             "Allowance",
             "Ban",
             "Blocker",
+            "AuditEntry",
             "Explanation",
+            "RuleMode",
             "LimitUsage",
             "Override",
             "Unbanned",
@@ -77,6 +83,7 @@ else:
 
 __all__ = [
     "Allowance",
+    "AuditEntry",
     "BadCredential",
     "Ban",
     "Blocker",
@@ -92,10 +99,13 @@ __all__ = [
     "Override",
     "PolicyError",
     "Refused",
+    "Report",
     "Reservation",
+    "RuleMode",
     "Shield",
     "StoreError",
     "Unbanned",
     "Unblocked",
+    "UsageRow",
     "solve_challenge",
 ]

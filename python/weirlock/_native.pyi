@@ -166,9 +166,11 @@ class Engine:
     def take_unexported_samples(self) -> list[Metric]:
         """Like `samples`, but counters leave out what any worker on this host already took."""
     def warn(self, message: str) -> None: ...
-    def notice(self, message: str) -> None: ...
     def find_logins(self, declared: list[str], has_guard: bool) -> None: ...
     def quota_headers(self) -> list[str]: ...
+    def answers_of(
+        self, method: str, template: str, own: list[Rule], meters: list[str]
+    ) -> tuple[list[str], list[int]]: ...
     def describe(self, rule: Rule) -> Description: ...
     def rules(self, meter: str | None = None) -> list[Description]: ...
     def rules_for(self, method: str, template: str) -> list[tuple[Description, bool]] | None:
@@ -190,7 +192,8 @@ class Engine:
 class Visit:
     """The engine's state machine for one request, or one check. `driver.py` moves it on."""
 
-    route: Any
+    @property
+    def route(self) -> Any: ...
     @staticmethod
     def arrive(
         engine: Engine,
@@ -203,14 +206,31 @@ class Visit:
     ) -> Visit:
         """Start a request's first decision. `router` is the app's `RouteTable`, or None."""
 
+    def enter_at_once(self, route: Any) -> bool:
+        """Set `route`. If nothing is left to do before the app, enter the scope and return True."""
     @staticmethod
     def for_payer(engine: Engine, payer: Caller | str) -> Visit:
-        """Make a visit that charges `payer` for work outside HTTP."""
+        """Make a visit that charges `payer` for work outside HTTP. Drive it before it decides."""
+
+    def find_payer(self, can_ask: bool) -> None:
+        """Start looking for the request's caller, if no decision has needed it so far."""
+
+    def request_scope(self) -> Scope: ...
+    def settling(self) -> Visit | None:
+        """A visit that waits for the store's answers to this one's settlements, if any are due."""
 
     def aside(self) -> Visit:
         """Make a visit for work during this request. Its decisions don't affect the response."""
 
-    def charge(self, meter: str, amount: object, is_reserved: bool, labels: object) -> int:
+    def charge(
+        self,
+        meter: str,
+        cost: object,
+        is_reserved: bool,
+        labels: object,
+        id: object = None,
+        force: bool = False,
+    ) -> int:
         """Start a decision on a meter's rules. Return a number to pass as `charges` later."""
 
     def usage(self) -> list[str]: ...
@@ -221,7 +241,9 @@ class Visit:
         `charges` is a rule's name, or a number that `charge` returned.
         """
 
-    def end_work(self, has_failed: bool) -> None: ...
+    def end_work(self, has_failed: bool) -> Visit | None:
+        """Settle any open charges, and return `settling()`."""
+
     def decide(self, rule: Rule, by: bool, caller: Caller | None, labels: object) -> None:
         """Start a further decision. If `by` is true, count `caller`, not the request's caller."""
 
@@ -263,17 +285,21 @@ class Visit:
     def responded(self, status: int) -> None:
         """Record the response's status, unless `send` has already done so."""
 
-    def finish(self) -> None:
-        """Settle any open charges, and remove this visit from the ASGI scope."""
+    def finish(self) -> Visit | None:
+        """Settle any open charges, leave the ASGI scope, and return `settling()`."""
 
     def decision(self) -> Decision: ...
     def problem(self) -> tuple[int, str]:
         """A refusal's status and detail."""
 
     def headers(self) -> list[tuple[str, str]]: ...
+    def note_no_login(self) -> None:
+        """Say that the request tries no password, whatever its route and its status."""
+
     def add_risk(self, points: int) -> None: ...
     def spend(self, charges: str | int, amount: int) -> None: ...
     def settle(self, charges: str | int, total: int | None) -> None: ...
+    def pause(self, charges: str | int, seconds: float) -> None: ...
 
 @final
 class LoginGuard:
@@ -312,6 +338,21 @@ class Operator:
         self, subject: str, rule: str, limit: str, length: str | timedelta | None
     ) -> None: ...
     def clear_limit(self, subject: str, rule: str) -> bool: ...
+    def grant(
+        self,
+        subject: str,
+        rule: str,
+        amount: int,
+        id: str | int | UUID,
+        length: str | timedelta | None,
+    ) -> bool: ...
+    def report(
+        self, rule: str, period: str, subject: str | None, by: str | None
+    ) -> tuple[bool, list[str]]: ...
+    def set_mode(self, rule: str, mode: str, length: str | timedelta | None) -> None: ...
+    def clear_mode(self, rule: str) -> bool: ...
+    def modes(self) -> list[str]: ...
+    def audit(self, subject: str | None) -> list[str]: ...
     def overrides(self) -> list[str]: ...
     def bans(self) -> list[str]: ...
     def why(self, subject: str) -> tuple[str, str]: ...

@@ -1,41 +1,62 @@
 """`Shield`: a policy and its store."""
 
 import json
+import weakref
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import partial
+from importlib import import_module
+from operator import methodcaller
 from os import PathLike
-from typing import Any, TypeVar, overload
+from typing import Any, Protocol, TypeVar, overload
 
 from starlette.applications import Starlette
 from starlette.types import ASGIApp
 from typing_extensions import Unpack
 
 from weirlock import _native
+from weirlock._asgi.caller_dependency import CallerDependency
 from weirlock._asgi.install import protect
 from weirlock._asgi.limit import Limit, MeterReservation, RuleOptions, decorator_error
 from weirlock._core import work
 from weirlock._core.door import Door
 from weirlock._core.events import OnEvent
-from weirlock._core.identity import Identify
+from weirlock._core.frameworks import is_flask
+from weirlock._core.identity import Depends, Identifier, Identify
+from weirlock._core.internals import is_a
 from weirlock._core.login import LoginGuard
 from weirlock._core.operator import Operator
+from weirlock._core.payer import Payer, find_payer, find_payer_blocking, visit_for
 from weirlock._core.requests import AnyRequest
 from weirlock._core.reservation import Reservation
 from weirlock._core.settings import PolicySettings
 from weirlock._core.standing import LimitUsage
 from weirlock._core.threads import blocking, in_thread
-from weirlock._core.work import Labels, Payer
+from weirlock._core.work import Id, Labels
 from weirlock._native import Caller, Decision, PolicyError, Rule
+from weirlock._views.decorator import LimitOrDecorator
+from weirlock._views.late import admit_late
 from weirlock._wsgi.middleware import Middleware as WsgiMiddleware
 from weirlock._wsgi.middleware import WsgiApp
 
 App = TypeVar("App", bound=Starlette)
+FlaskApp = TypeVar("FlaskApp", bound="_Flask")
+View = TypeVar("View", bound=Callable[..., Any])
+
+
+class _Flask(Protocol):
+    def preprocess_request(self) -> Any: ...
+
+
+class _Limit(Protocol):
+    @overload
+    def __call__(self, view: View, /) -> View: ...
+    @overload
+    def __call__(self, **values: Any) -> Coroutine[Any, Any, Decision]: ...
 
 
 class ShieldSettings(PolicySettings, total=False):
-    identify: Identify | None
+    identify: Identify | Depends | None
     on_event: OnEvent | None
 
 
@@ -64,24 +85,25 @@ class Shield:
     `PolicyError`.
 
     `identify` is a function that gets each request and returns a `Caller`, or None for an anonymous
-    client. `on_event` is a function that gets each `Event`. Either may be async.
+    client. In FastAPI it may be a dependency, as `Depends(function)`. `on_event` is a function that
+    gets each `Event`. Either may be async.
     """
 
     def __init__(
         self,
         *,
-        identify: Identify | None = None,
+        identify: Identify | Depends | None = None,
         on_event: OnEvent | None = None,
         **settings: Unpack[PolicySettings],
     ) -> None:
-        self._door = Door({**settings, "identify": identify, "on_event": on_event}, None)
+        self._door = _door_for({**settings, "identify": identify, "on_event": on_event}, None)
 
     @classmethod
     def from_file(
         cls,
         path: str | PathLike[str],
         *,
-        identify: Identify | None = None,
+        identify: Identify | Depends | None = None,
         on_event: OnEvent | None = None,
         **settings: Unpack[PolicySettings],
     ) -> "Shield":
@@ -90,7 +112,13 @@ class Shield:
         `settings` and the `WEIRLOCK_*` environment variables override the file.
         """
         shield = cls.__new__(cls)
-        shield._door = Door({**settings, "identify": identify, "on_event": on_event}, path)
+        shield._door = _door_for({**settings, "identify": identify, "on_event": on_event}, path)
+        return shield
+
+    @classmethod
+    def _waiting(cls, settings: Mapping[str, Any], path: str | PathLike[str] | None) -> "Shield":
+        shield = cls.__new__(cls)
+        shield._door = _door_for(settings, path, waits=True)
         return shield
 
     def configure(self, **settings: Unpack[ShieldSettings]) -> None:
@@ -106,31 +134,34 @@ class Shield:
     def install(self, app: App) -> App: ...
     @overload
     def install(self, app: ASGIApp) -> ASGIApp: ...
-    def install(self, app: ASGIApp) -> ASGIApp:
-        """Protect an ASGI app, and return the app to serve.
+    @overload
+    def install(self, app: FlaskApp) -> FlaskApp: ...
+    def install(self, app: Any) -> Any:
+        """Protect a FastAPI, Starlette, Flask or other ASGI app, and return the app to serve.
 
-        A FastAPI or Starlette app gains a middleware, as with `add_middleware`, and the same app is
-        returned. Any other ASGI app is wrapped, so you must serve the returned wrapper.
+        A FastAPI or Starlette app gains a middleware, as with `add_middleware`. For those and for
+        Flask, the same app is returned. Any other is wrapped, so you must serve the wrapper.
         """
-        return protect(self._door, app)
+        if not is_flask(app):
+            return protect(self._door, app)
+        if isinstance(self._door.identifier, CallerDependency):
+            raise TypeError("in Flask, identify is a function of the request, not a dependency")
+        import_module("weirlock._views.flask").install(self._door, app)
+        return app
 
     def wsgi(self, app: WsgiApp) -> WsgiApp:
-        """Protect a WSGI app, such as Flask's or Django's. Serve what this returns.
-
-        For Flask, write `app.wsgi_app = shield.wsgi(app.wsgi_app)`.
-        """
+        """Protect any other WSGI app. Serve what this returns."""
         return WsgiMiddleware(self._door, app)
 
     def limit(
         self, limit: str | Mapping[str, str] | None = None, **options: Unpack[RuleOptions]
-    ) -> Callable[..., Coroutine[Any, Any, Decision]]:
-        """Make a FastAPI dependency that limits a route, a router or the whole app.
+    ) -> _Limit:
+        """Make a limit for a route or, in FastAPI, for a router or the whole app.
 
-        Use it as `Depends(shield.limit("30/minute"))`. The dependency's value is the `Decision`.
+        In FastAPI, use it as `Depends(shield.limit("30/minute"))`, whose value is the `Decision`.
+        In Flask and Django, decorate the view with `@shield.limit("30/minute")`.
 
-        `limit` is text such as "30/minute", or a mapping from tiers to such limits. The default
-        algorithm is a token bucket, which starts full, so "100/hour" can admit nearly 200 requests
-        in the first hour.
+        `limit` is text such as "30/minute", or a mapping from tiers to such limits.
 
         `options` are a rule's other keys. `by`, `cost` and `labels` may be dependencies, or
         functions of the request. By default each route has its own count. Limits with the same
@@ -147,7 +178,7 @@ class Shield:
     ) -> Callable[..., Coroutine[Any, Any, Reservation]]:
         """Like `limit`, for a cost that you know only afterwards, such as an LLM's tokens.
 
-        `cost` is the worst case, and is charged before the route runs. The dependency's value is a
+        `cost` is the worst case, and is held while the route runs. The dependency's value is a
         `Reservation`, to which you report the true cost.
 
         Give `meter` in place of `limit` to charge the policy's rules that have that meter. The only
@@ -190,8 +221,7 @@ class Shield:
         The count is kept under `name`, which defaults to the limit's text. With `max_wait`, a call
         over the limit waits for its turn, if that turn comes within `max_wait`.
         """
-        begin = partial(work.begin_check, self._door, limit, subject, cost, name, max_wait)
-        return work.MustAwait("check", work.decided(self._door, begin))
+        return work.MustAwait("check", work.check(self._door, limit, subject, cost, name, max_wait))
 
     def check_sync(
         self,
@@ -203,36 +233,50 @@ class Shield:
         max_wait: str | timedelta | None = None,
     ) -> Decision:
         """Like `check`, but blocks this thread, at most for `store_timeout` plus `max_wait`."""
-        return work.decided_blocking(
-            work.begin_check(self._door, limit, subject, cost, name, max_wait)
-        )
+        return work.check_blocking(self._door, limit, subject, cost, name, max_wait)
 
     def charge(
-        self, meter: str, subject: Payer, *, cost: int = 1, labels: Labels | None = None
+        self,
+        meter: str,
+        subject: Payer,
+        *,
+        cost: int = 1,
+        labels: Labels | None = None,
+        id: Id | None = None,
+        force: bool = False,
     ) -> Coroutine[Any, Any, Decision]:
         """Charge every rule of the policy that has this `meter`. Await it to get the `Decision`.
 
         If one rule refuses, none is charged. A refusal raises nothing, so test the decision.
 
         `subject` is a request, a `Caller` or text such as "user:42". `labels` gives the values for
-        the rules that use `label.NAME`.
+        the rules that use `label.NAME`. A charge with an `id` counts once for its subject, however
+        often you make it. With `force`, it records what was used already, and is never refused.
         """
-        begin = partial(work.begin_charge, self._door, meter, subject, cost, labels)
-        return work.MustAwait("charge", work.decided(self._door, begin))
+        begin = methodcaller("charge", meter, cost, False, labels, id, force)
+        return work.MustAwait("charge", work.decide(self._door, subject, begin))
 
     def charge_sync(
-        self, meter: str, subject: Payer, *, cost: int = 1, labels: Labels | None = None
+        self,
+        meter: str,
+        subject: Payer,
+        *,
+        cost: int = 1,
+        labels: Labels | None = None,
+        id: Id | None = None,
+        force: bool = False,
     ) -> Decision:
         """Like `charge`, but blocks this thread."""
-        return work.decided_blocking(work.begin_charge(self._door, meter, subject, cost, labels))
+        begin = methodcaller("charge", meter, cost, False, labels, id, force)
+        return work.decide_blocking(self._door, subject, begin)
 
     def hold(
         self, meter: str, subject: Payer, *, cost: int = 1, labels: Labels | None = None
     ) -> work.Hold:
         """Like `charge`, for `async with` or `with`. It gives a `Reservation`, or raises `Refused`.
 
-        `cost` is the worst case, and is charged on entering the block. Any `concurrent` slots are
-        held until the block ends.
+        `cost` is the worst case, and is held from the start of the block to its end. So are any
+        `concurrent` slots.
 
         When the block ends, the subject pays what you passed to `spend`. If you never called
         `spend`, the subject pays the whole `cost`, or nothing if the block raised an exception.
@@ -242,15 +286,16 @@ class Shield:
     async def usage(self, subject: Payer) -> list[LimitUsage]:
         """Return how much of each limit a caller and its groups have used. Nothing is charged.
 
-        `subject` is a request, a `Caller`, or text such as "user:42". A subject given as text is in
-        the default tier.
+        `subject` is a request, a `Caller`, or text such as "user:42". A subject given as text has
+        the tier, groups and billing day that it last had.
         """
-        return await in_thread(self.usage_sync, subject)
+        await find_payer(self._door, visit := visit_for(self._door, subject), subject)
+        return _usages(await in_thread(visit.usage))
 
     def usage_sync(self, subject: Payer) -> list[LimitUsage]:
         """Like `usage`, but blocks this thread."""
-        found = blocking(work.visit_for(self._door, subject).usage)
-        return [LimitUsage(**json.loads(each)) for each in found]
+        find_payer_blocking(self._door, visit := visit_for(self._door, subject), subject)
+        return _usages(blocking(visit.usage))
 
     def caller(self, request: AnyRequest) -> Caller | None:
         """The caller of a request that the app is handling, or None for an anonymous client."""
@@ -298,4 +343,22 @@ class Shield:
         rule, labels = Rule({"limit": limit, **fixed}), options.get("labels")
         if rule.label and labels is None:
             raise PolicyError(f"label.{rule.label} comes from the app's code: give labels= too")
-        return Limit(self._door, rule, {**computed, "labels": labels}, reserves=reserves)
+        kind = Limit if reserves else LimitOrDecorator
+        return kind(self._door, rule, {**computed, "labels": labels}, reserves=reserves)
+
+
+def _door_for(
+    settings: Mapping[str, Any], path: str | PathLike[str] | None, *, waits: bool = False
+) -> Door:
+    return Door(settings, path, _identifier_for, admit_late, waits=waits)
+
+
+def _identifier_for(identify: Any, door: Door) -> Identifier:
+    if not is_a(identify, "fastapi.params", "Depends"):
+        return Identifier(identify)
+    weak_door = weakref.proxy(door)
+    return CallerDependency(identify, lambda message: weak_door.engine.warn(message))
+
+
+def _usages(found: list[str]) -> list[LimitUsage]:
+    return [LimitUsage(**json.loads(each)) for each in found]

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from weirlock import _native
-from weirlock._core.door import Door
+from weirlock._core.test_runners import Tests
 
 __all__ = ["RateLimits", "rate_limits"]
 
@@ -41,7 +41,7 @@ class RateLimits:
 
         On Redis, this deletes every key under each shield's `name`.
         """
-        for engine in list(Door.engines):
+        for engine in list(Tests.engines):
             engine.clear(everywhere=True)
 
     def disable(self) -> None:
@@ -73,16 +73,15 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup() -> None:
-    for engine in list(Door.engines):
-        engine.clear(everywhere=False)
+    Tests.start_afresh()
 
 
 def _isolate(config: pytest.Config) -> None:
-    was_isolated, Door.isolated = Door.isolated, True
-    config.add_cleanup(lambda: setattr(Door, "isolated", was_isolated))
+    earlier, Tests.are_announced = Tests.are_announced, True
+    config.add_cleanup(lambda: setattr(Tests, "are_announced", earlier))
 
 
 def _switch_off(off: bool) -> None:
-    Door.switched_off = off
-    for engine in list(Door.engines):
+    Tests.switched_off = off
+    for engine in list(Tests.engines):
         engine.switch_off(off)

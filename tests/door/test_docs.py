@@ -9,6 +9,7 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from flask import Flask
 from rigs.manual import PAGES, examples
+from rigs.maxmind import database
 
 from weirlock import Shield
 
@@ -19,6 +20,7 @@ LISTS = {
     "agents.json": '[{"pattern": "Gobbler/", "tags": ["ai-crawler"]}]',
     "googlebot.json": '{"prefixes": [{"ipv4Prefix": "192.0.2.0/28"}]}',
     "bingbot.json": '{"prefixes": [{"ipv6Prefix": "2001:db8::/32"}]}',
+    "data-centres.txt": "192.0.2.0/24",
     "more-bing.txt": "198.51.100.0/24 # a comment",
 }
 # Routes with `concurrent` alone, which has no quota to show.
@@ -31,7 +33,7 @@ def run(page):
     names = {
         "__name__": "main",
         "accounts": SimpleNamespace(verify=verify),
-        "current_user": lambda: {"tenant": 1},
+        "current_user": lambda: {"id": 1, "plan": "pro", "tenant": 1},
         "model": SimpleNamespace(generate=generate),
         "shield": Shield(),
     }
@@ -56,6 +58,7 @@ def test_policies_are_valid(page, tmp_path, weirlock):
         "challenge.html": examples("html")["challenge-clients.md"][0],
     }.items():
         (tmp_path / name).write_text(text)
+    (tmp_path / "GeoLite2-ASN.mmdb").write_bytes(database({}))
     for policy in examples("toml")[page]:
         (tmp_path / "weirlock.toml").write_text(policy)
         assert "is valid" in weirlock("check").stdout
@@ -82,7 +85,9 @@ def assert_serves(app):
         response = client.request(method, re.sub(r"{.*?}", "1", path))
         assert response.status_code in (200, 401, 422, 429), (method, path)
         if response.status_code == 200 and "429" in paths[path][method]["responses"]:
-            assert "x-ratelimit-remaining" in response.headers or path in ONLY_SLOTS, path
+            promised = paths[path][method]["responses"]["200"]["headers"]
+            is_there = any(name in response.headers for name in promised if "Remaining" in name)
+            assert is_there or path in ONLY_SLOTS, path
 
 
 def test_the_client_earns_a_pass():

@@ -14,6 +14,7 @@ from fastapi.responses import PlainTextResponse
 from rigs import answers
 from rigs.asgi import call, ok, shielded
 from rigs.captcha import Provider
+from rigs.processes import wait_until
 
 from weirlock import PolicyError, solve_challenge
 
@@ -226,6 +227,25 @@ def test_a_captcha_is_verified_with_its_provider(name, field, spent):
         assert submit(app, "good", field).status_code == (400 if name == "recaptcha" else 200)
 
 
+@pytest.mark.parametrize(
+    ("name", "secret", "hostname"),
+    [
+        ("turnstile", "1x0000000000000000000000000000000AA", "example.com"),
+        ("hcaptcha", "0x0000000000000000000000000000000000000000", "dummy-key-pass"),
+        ("recaptcha", "6LeIxAcTAAAAAGG-vFI1TnRWxMZNFuojJ4WifJWe", "testkey.google.com"),
+    ],
+)
+def test_test_keys_pass_and_a_real_key_needs_its_hostname(name, secret, hostname, caplog):
+    with Provider() as provider:
+        provider.reply = 200, {"success": True, "hostname": hostname}
+        for key, status, warning in [(secret, 200, "keys for tests"), ("real", 400, hostname)]:
+            keys = {"site_key": "public", "secret_key": key, "verify_url": provider.url}
+            app, _ = gated({"provider": name, **keys})
+            field = call(app).json()["captcha"]["field"]
+            assert submit(app, "good", field).status_code == status
+            wait_until(lambda app=app, warning=warning: call(app) and warning in caplog.text)
+
+
 @pytest.mark.parametrize(("name", "field", "_"), PROVIDERS)
 @pytest.mark.parametrize(
     "reply",
@@ -244,7 +264,7 @@ def test_proof_of_work_stands_in_for_a_failing_provider(name, field, _, reply, r
         fallback = submit(app, "good", field).json()["challenge"]
         assert submit(app, solve_challenge(fallback)).status_code == 200
         assert "challenge" in call(app).json()
-        assert f"{name} can't be used" in caplog.text
+        wait_until(lambda: f"{name} can't be used" in caplog.text)
         assert "private" not in caplog.text
         rate_limits.move_to(time.time() + 61)
         assert "captcha" in call(app).json()

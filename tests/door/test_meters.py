@@ -43,10 +43,10 @@ def test_one_charge_meets_every_rule_or_none(shield):
     assert (used(shield), used(shield, "user:bob")) == ({"key": 90, "calls": 1}, {})
     shield.operator.reset(refused.subject)
     assert shield.charge_sync("tokens", BOB, cost=90)
-    assert shield.charge_sync("tokens", "user:eve", cost=100), "who is in no organisation"
+    assert shield.charge_sync("tokens", Caller("eve"), cost=100), "who is in no organisation"
 
 
-def test_one_charge_is_one_round_trip(redis):
+def test_a_charge_is_one_hold_and_one_payment_however_many_rules_it_meets(redis):
     shield = Shield(
         rules=[{**rule, "concurrent": None} for rule in RULES], store=redis.url, store_timeout="10s"
     )
@@ -57,7 +57,7 @@ def test_one_charge_is_one_round_trip(redis):
     shield.charge_sync("tokens", ANN)
     before = trips()
     assert shield.charge_sync("tokens", ANN, labels={"model": "large"})
-    assert trips() == before + 1
+    assert trips() == before + 2
 
 
 def test_a_hold_is_settled_however_it_ends(shield):

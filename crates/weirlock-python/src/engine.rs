@@ -156,18 +156,32 @@ impl Engine {
         self.deliver_events(py);
     }
 
-    fn notice(&self, py: Python<'_>, message: String) {
-        self.inner().notice(message);
-        self.deliver_events(py);
-    }
-
     fn find_logins(&self, py: Python<'_>, declared: Vec<String>, has_guard: bool) {
         self.inner().find_logins(&declared, has_guard);
         self.deliver_events(py);
     }
 
-    fn quota_headers(&self) -> Vec<&'static str> {
-        self.inner().policy().headers.names()
+    fn quota_headers(&self) -> Vec<String> {
+        self.inner().policy().header_names()
+    }
+
+    /// A route's quota headers and the statuses of its refusals, given its `own` rules and `meters`.
+    fn answers_of(
+        &self,
+        method: &str,
+        template: &str,
+        own: Vec<PyRef<'_, Rule>>,
+        meters: Vec<String>,
+    ) -> (Vec<String>, Vec<u16>) {
+        let policy = self.inner().policy();
+        let matching = policy.rules_for(method, template).unwrap_or_default();
+        let is_used = |meter: &str| meters.iter().any(|used| used == meter);
+        let metered = policy.rules.iter().filter(|rule| rule.meter().is_some_and(is_used));
+        let mut rules: Vec<&weirlock_core::Rule> = metered.map(|rule| &**rule).collect();
+        rules.extend(matching.into_iter().map(|(rule, _)| rule));
+        rules.extend(own.iter().map(|rule| &*rule.0));
+        let statuses = rules.iter().map(|rule| rule.status()).collect();
+        (policy.header_names_under(rules.into_iter()), statuses)
     }
 
     fn describe(&self, rule: &Rule) -> Description {

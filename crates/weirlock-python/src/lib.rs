@@ -18,7 +18,8 @@ mod solve;
 mod visit;
 mod waker;
 
-#[pyo3::pymodule]
+// Nothing has been tested without the GIL.
+#[pyo3::pymodule(gil_used = true)]
 mod _native {
     use std::ffi::OsString;
 

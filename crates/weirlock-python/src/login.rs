@@ -44,7 +44,7 @@ impl Attempt {
     fn decide(&self, py: Python<'_>) -> PyResult<()> {
         let decided = py.detach(|| self.inner.decide());
         let mut visit = self.visit.borrow_mut(py);
-        visit.inner.note_login(true);
+        visit.inner.note_attempt(&self.inner);
         visit.advance(py, door::Input::Answer(decided))
     }
 

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
 use weirlock::door::{Reply, Visit};
-use weirlock_core::decision::response::Header;
+use weirlock_core::decision::headers::{Header, Name, OwnHeaders};
 
 use crate::scope::{as_list, bytes, pair};
 
@@ -100,6 +100,22 @@ pub(crate) fn with_headers<'py>(
         Some(own) if !own.is_none() => as_list(&own)?.get_slice(0, usize::MAX),
         _ => PyList::empty(py),
     };
+    if visit.wants_content_type()
+        && let Some(status) = start.get_item(intern!(py, "status"))?
+    {
+        let mut lines = headers.iter().flat_map(|line| pair(&line));
+        let found = lines.find(|(name, _)| bytes(name).eq_ignore_ascii_case(b"content-type"));
+        visit.served(status.extract()?, found.as_ref().map_or(&[], |(_, value)| bytes(value)));
+    }
+    if visit.has_open_charges()
+        && let Some(status) = start.get_item(intern!(py, "status"))?
+    {
+        visit.take_costs(status.extract()?, |wanted| {
+            let mut lines = headers.iter().flat_map(|line| pair(&line));
+            let found = lines.find(|(name, _)| bytes(name).eq_ignore_ascii_case(wanted.as_bytes()));
+            found.map(|(_, value)| bytes(&value).to_vec())
+        });
+    }
     if let Some(location) = add_headers(visit, &headers)?
         && let Some(status) = start.get_item(intern!(py, "status"))?
     {
@@ -116,20 +132,30 @@ pub(crate) fn with_wsgi_headers<'py>(
     own: &Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyList>> {
     let headers = as_list(own)?.get_slice(0, usize::MAX);
-    let mut is_set = [false; Header::NAMES.len()];
+    let mut own = OwnHeaders::default();
+    let mut content_type = String::new();
     for line in &headers {
         let (name, value) = pair(&line)?;
         let name = name.cast::<PyString>()?.to_string_lossy();
-        if let Some(index) = Header::NAMES.iter().position(|n| n.eq_ignore_ascii_case(&name)) {
-            is_set[index] = true;
-        } else if name.eq_ignore_ascii_case("location") {
+        own.add(name.as_bytes());
+        if name.eq_ignore_ascii_case("location") {
             visit.redirected(status, value.str()?.to_string_lossy().as_bytes());
+        } else if visit.wants_content_type() && name.eq_ignore_ascii_case("content-type") {
+            content_type = value.str()?.to_string_lossy().into();
         }
     }
+    if visit.wants_content_type() {
+        visit.served(status, content_type.as_bytes());
+    }
+    visit.take_costs(status, |wanted| {
+        let mut lines = headers.iter().flat_map(|line| pair(&line));
+        let found = lines.find(|(name, _)| name.to_string().eq_ignore_ascii_case(wanted));
+        found.map(|(_, value)| value.to_string())
+    });
     let mut result = Ok(());
-    visit.headers(&mut |header, value| {
-        if result.is_ok() && !is_set[header as usize] {
-            result = headers.append((header.name(), value));
+    visit.headers(&own, &mut |name, value| {
+        if result.is_ok() && is_wanted(name, &own) {
+            result = headers.append((name.as_str(), value));
         }
     });
     result.map(|()| headers)
@@ -141,28 +167,32 @@ fn add_headers<'py>(
     headers: &Bound<'py, PyList>,
 ) -> PyResult<Option<Bound<'py, PyAny>>> {
     let py = headers.py();
-    let mut is_set = [false; Header::NAMES.len()];
+    let mut own = OwnHeaders::default();
     let mut location = None;
     for line in headers {
         let (name, value) = pair(&line)?;
-        let is_named = |known: &&str| known.as_bytes().eq_ignore_ascii_case(bytes(&name));
-        if let Some(index) = Header::NAMES.iter().position(is_named) {
-            is_set[index] = true;
-        } else if is_named(&"location") {
+        own.add(bytes(&name));
+        if bytes(&name).eq_ignore_ascii_case(b"location") {
             location = Some(value);
         }
     }
     let mut result = Ok(());
-    let mut put = |header: Header, value: &str| {
-        if result.is_ok() && !is_set[header as usize] {
-            result = headers.append((
-                &lower_case_names(py)[header as usize],
-                PyBytes::new(py, value.as_bytes()),
-            ));
+    visit.headers(&own, &mut |name, value| {
+        if result.is_err() || !is_wanted(name, &own) {
+            return;
         }
-    };
-    visit.headers(&mut put);
+        let name = match name {
+            Name::Usual(header) => lower_case_names(py)[header as usize].bind(py).clone(),
+            Name::OfMeter(name) => PyBytes::new(py, name.to_ascii_lowercase().as_bytes()),
+        };
+        result = headers.append((name, PyBytes::new(py, value.as_bytes())));
+    });
     result.map(|()| location)
+}
+
+/// A CORS middleware that has set its own list has had our names added to it.
+fn is_wanted(name: Name<'_>, own: &OwnHeaders) -> bool {
+    name != Name::Usual(Header::ExposeHeaders) || !own.has(Header::ExposeHeaders)
 }
 
 fn lower_case_names(py: Python<'_>) -> &[Py<PyBytes>] {

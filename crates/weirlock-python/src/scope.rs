@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
+use std::time::Duration;
 
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -86,7 +87,9 @@ fn headers_in(scope: &Bound<'_, PyDict>) -> PyResult<Vec<(PyBackedBytes, PyBacke
     let lines = as_list(&lines)?;
     let mut headers = Vec::with_capacity(lines.len());
     for (name, value) in lines.iter().flat_map(|line| pair(&line)) {
-        if let (Ok(name), Ok(value)) = (name.cast_into::<PyBytes>(), value.cast_into::<PyBytes>()) {
+        if let Ok(name) = name.cast_into::<PyBytes>()
+            && let Ok(value) = value.cast_into::<PyBytes>()
+        {
             headers.push((name.into(), value.into()));
         }
     }
@@ -161,6 +164,11 @@ impl Request for Scope<'_> {
 
     fn has_body(&self) -> bool {
         self.has_body
+    }
+
+    fn queue_time(&self) -> Option<Duration> {
+        let measure = self.all.get_item(intern!(self.all.py(), "weirlock.queue_time")).ok()??;
+        Duration::try_from_secs_f64(measure.call0().ok()?.extract().ok()?).ok()
     }
 
     fn routing(&self) -> Routing {

@@ -1,8 +1,9 @@
 //! The engine's visit, for the loop in `driver.py`. `_native.pyi` documents the methods.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use pyo3::exceptions::PyRuntimeError;
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyDict, PyList, PyMapping, PyString, PyTuple};
@@ -12,10 +13,11 @@ use weirlock::door::{
     BodyError, Decided, Input, Next, NoRequest, Pending, Reserved, Rules, Visit, Who,
 };
 use weirlock_core::abuse::risk::MAX_SCORE;
-use weirlock_core::decision::response::{Header, Problem};
+use weirlock_core::decision::headers::{Header, Name, OwnHeaders};
+use weirlock_core::decision::response::Problem;
 use weirlock_core::{Amount, Routing};
 
-use crate::caller::{Caller, named_ids, text};
+use crate::caller::{Caller, id_text, named_ids, text};
 use crate::decision::Decision;
 use crate::engine::{Engine, Rule};
 use crate::errors::exception;
@@ -35,7 +37,7 @@ pub(crate) struct AsgiVisit {
     /// Absent outside HTTP.
     request: Option<Request>,
     /// The middleware's note of the route's limits, for the dependencies that run later.
-    #[pyo3(get, set)]
+    #[pyo3(get)]
     route: Option<Py<PyAny>>,
 }
 
@@ -124,6 +126,17 @@ fn reserved<'a>(charges: &'a Bound<'_, PyAny>) -> PyResult<Reserved<'a>> {
     }
 }
 
+/// A blank id would make all charges that lack one count as the same.
+fn charge_id(id: &Bound<'_, PyAny>) -> PyResult<String> {
+    let id = id_text(id, "an id")?;
+    if id.trim().is_empty() {
+        return Err(PyValueError::new_err(
+            "an id can't be blank: give None for a charge without one",
+        ));
+    }
+    Ok(id)
+}
+
 fn rules(rules: &Bound<'_, PyTuple>) -> PyResult<Rules> {
     rules.iter().map(|rule| Ok(rule.cast::<Rule>()?.get().0.clone())).collect()
 }
@@ -149,13 +162,41 @@ impl AsgiVisit {
         Ok(Self::new(engine, visit, next, Some(request)))
     }
 
+    /// One call does all that most requests need between their decision and the app.
+    fn enter_at_once(this: &Bound<'_, Self>, route: Py<PyAny>) -> PyResult<bool> {
+        let mut visit = this.borrow_mut();
+        visit.route = Some(route);
+        let may_enter = matches!(visit.step(), Some(Next::Proceed)) && !visit.inner.is_timed();
+        if may_enter {
+            visit.request()?.scope.bind(this.py()).set_item(&visit.engine.get().key, this)?;
+        }
+        Ok(may_enter)
+    }
+
     #[staticmethod]
     fn for_payer(engine: &Bound<'_, Engine>, payer: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let visit = match payer.cast::<Caller>() {
-            Ok(caller) => Visit::for_caller(engine.get().inner(), caller.get().0.clone()),
-            Err(_) => Visit::for_subject(engine.get().inner(), &text(payer.cast()?)?),
+        let inner = engine.get().inner();
+        let (visit, next) = match payer.cast::<Caller>() {
+            Ok(caller) => (Visit::for_caller(inner, caller.get().0.clone()), Next::Proceed),
+            Err(_) => Visit::for_subject(inner, &text(payer.cast()?)?),
         };
-        Ok(Self::new(engine, visit, Next::Proceed, None))
+        Ok(Self::new(engine, visit, next, None))
+    }
+
+    fn find_payer(&mut self, py: Python<'_>, can_ask: bool) -> PyResult<()> {
+        if let Some(scope) = self.scope(py)? {
+            *self.step() = Some(self.inner.find_payer(can_ask, &scope));
+        }
+        Ok(())
+    }
+
+    fn request_scope(&self, py: Python<'_>) -> PyResult<Py<PyDict>> {
+        Ok(self.request()?.scope.clone_ref(py))
+    }
+
+    fn settling(&self, py: Python<'_>) -> Option<Self> {
+        let (visit, next) = self.inner.settling()?;
+        Some(Self::new(self.engine.bind(py), visit, next, None))
     }
 
     fn aside(&self, py: Python<'_>) -> PyResult<Self> {
@@ -183,14 +224,22 @@ impl AsgiVisit {
         Self::give(this, input)
     }
 
+    #[pyo3(signature = (meter, cost, is_reserved, labels, id = None, force = false))]
     fn charge(
         this: &Bound<'_, Self>,
         meter: &str,
-        amount: &Bound<'_, PyAny>,
+        cost: &Bound<'_, PyAny>,
         is_reserved: bool,
         labels: Labels<'_, '_>,
+        id: Option<&Bound<'_, PyAny>>,
+        force: bool,
     ) -> PyResult<u16> {
-        let amount = Amount { cost: any_cost(amount)?, is_reserved };
+        let mut amount = Amount::new(if force { self::cost(cost)? } else { any_cost(cost)? });
+        amount.is_reserved = is_reserved;
+        amount.is_forced = force;
+        if let Some(id) = id {
+            amount.set_id(&charge_id(id)?);
+        }
         let labels = named_ids(labels, "a label")?;
         let mut visit = this.borrow_mut();
         let rules = match visit.scope(this.py())? {
@@ -349,13 +398,13 @@ impl AsgiVisit {
         Ok(())
     }
 
-    /// A server keeps the scope until the next request, so the visit leaves it, or it would feed
-    /// the collector.
-    fn finish(&mut self, py: Python<'_>) -> PyResult<()> {
+    /// Removes the visit from the scope, to break a reference cycle: a server keeps the scope until
+    /// the next request.
+    fn finish(&mut self, py: Python<'_>) -> PyResult<Option<Self>> {
         self.inner.close();
         // A request that was cancelled early has not got that far.
         drop(self.request()?.scope.bind(py).del_item(&self.engine.get().key));
-        Ok(())
+        Ok(self.settling(py))
     }
 
     fn decision(&self) -> Decision {
@@ -366,9 +415,10 @@ impl AsgiVisit {
         Ok(Decision(self.inner.decision_on(reserved(charges)?), Some(self.inner.client())))
     }
 
-    fn end_work(&mut self, has_failed: bool) {
+    fn end_work(&mut self, py: Python<'_>, has_failed: bool) -> Option<Self> {
         self.inner.responded(if has_failed { 500 } else { 200 }, Routing::Unknown);
         self.inner.close();
+        self.settling(py)
     }
 
     fn problem(&self) -> PyResult<(u16, &'static str)> {
@@ -376,13 +426,18 @@ impl AsgiVisit {
         Ok((problem.status, problem.detail))
     }
 
-    fn headers(&self) -> Vec<(&'static str, String)> {
+    fn headers(&self) -> Vec<(String, String)> {
         let mut headers = Vec::new();
-        self.inner.headers(&mut |header, value| {
-            headers
-                .extend((header != Header::ExposeHeaders).then(|| (header.name(), value.into())));
+        self.inner.headers(&OwnHeaders::default(), &mut |name, value| {
+            if name != Name::Usual(Header::ExposeHeaders) {
+                headers.push((name.as_str().into(), value.into()));
+            }
         });
         headers
+    }
+
+    fn note_no_login(&mut self) {
+        self.inner.note_no_login();
     }
 
     fn add_risk(&self, points: &Bound<'_, PyAny>) -> PyResult<()> {
@@ -391,13 +446,23 @@ impl AsgiVisit {
     }
 
     fn spend(&self, charges: &Bound<'_, PyAny>, amount: &Bound<'_, PyAny>) -> PyResult<()> {
+        self.inner.check_process().map_err(exception)?;
         self.inner.spend(reserved(charges)?, cost(amount)?);
         Ok(())
     }
 
     fn settle(&self, charges: &Bound<'_, PyAny>, total: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
+        self.inner.check_process().map_err(exception)?;
         self.inner.settle(reserved(charges)?, total.map(cost).transpose()?);
         Ok(())
+    }
+
+    fn pause(&self, charges: &Bound<'_, PyAny>, seconds: f64) -> PyResult<()> {
+        let length = Duration::try_from_secs_f64(seconds).map_err(|_| {
+            PyValueError::new_err(format!("a pause is from 0 seconds to a day, not {seconds}"))
+        })?;
+        self.inner.check_process().map_err(exception)?;
+        self.inner.pause(reserved(charges)?, length).map_err(exception)
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

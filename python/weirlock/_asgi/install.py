@@ -9,6 +9,7 @@ from starlette.middleware import Middleware as Entry
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
+from weirlock._asgi.caller_dependency import CallerDependency
 from weirlock._asgi.cors import Fork, is_cors, let_scripts_read, with_our_headers
 from weirlock._asgi.installation import Installation, installations
 from weirlock._asgi.middleware import Middleware
@@ -35,8 +36,13 @@ def _install(door: Door, app: Starlette) -> None:
         add_default_handlers(app.exception_handlers)
         entries = app.user_middleware
         if entry in entries:
-            # Only `identify` is a reason for authentication to run before the shield.
-            arranged = _with_rejections(entries, entry) if door.identifier else entries
+            arranged = entries
+            if isinstance(door.identifier, CallerDependency):
+                # A dependency expects all of the app's middleware to have run.
+                arranged = [*(each for each in entries if each is not entry), entry]
+            if door.identifier:
+                # Only `identify` is a reason for authentication to run before the shield.
+                arranged = _with_rejections(arranged, entry)
             app.user_middleware = _with_cors(arranged, installation)
         try:
             return build()
@@ -86,7 +92,7 @@ def _with_cors(entries: list[Any], installation: Installation) -> list[Any]:
 def protect(door: Door, app: ASGIApp) -> ASGIApp:
     """Add the middleware to a Starlette app, even one inside `CORSMiddleware`. Wrap other apps."""
     if is_wsgi(app):
-        raise TypeError("this is a WSGI app, as Flask's and Django's are: serve shield.wsgi(app)")
+        raise TypeError("this is a WSGI app: serve shield.wsgi(app)")
     # A store that can't be opened is an error now, rather than a 500 later.
     engine = door.engine
     keep_true_peers()

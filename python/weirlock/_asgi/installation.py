@@ -41,7 +41,7 @@ class Installation:
         Do the same for any other shield on a mounted app, which gets no start-up event.
         """
         self.routes.load()
-        review(self.door, self.routes.nodes)
+        self.routes.token_paths = review(self.door, self.routes.nodes)
         for branch in route_tree.branches(self.routes.nodes):
             for inner in installations(branch.route.app) or installations(branch.app):
                 if inner.door is not self.door:

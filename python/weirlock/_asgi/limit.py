@@ -1,8 +1,9 @@
 """A limit that is written on a route, as a FastAPI dependency."""
 
 import inspect
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
+from functools import cached_property
 from typing import Any, TypedDict
 
 from starlette.requests import HTTPConnection
@@ -10,9 +11,13 @@ from starlette.requests import HTTPConnection
 from weirlock._core.door import Door
 from weirlock._core.driver import PROCEED, drive
 from weirlock._core.identity import checked
+from weirlock._core.payer import find_payer
 from weirlock._core.refusal import exception_for
 from weirlock._core.reservation import Reservation
-from weirlock._native import Rule
+from weirlock._native import Rule, Visit
+
+DECORATORS = "weirlock_limits"
+"""The attribute in which a view of Flask or Django has the limits that decorate it."""
 
 
 class RuleOptions(TypedDict, total=False):
@@ -28,11 +33,16 @@ class RuleOptions(TypedDict, total=False):
     algorithm: str | None
     cost: int | Callable[..., Any]
     shared: bool
+    cost_header: str | None
     refund_on: int | str | Sequence[int | str] | None
+    status: int
+    overage: int | str | Mapping[str, int | str]
+    headers: bool
     concurrent: int | Mapping[str, int | str] | None
     max_wait: str | timedelta | None
     messages: str | Mapping[str, str] | None
     challenge: str | None
+    deny: bool
     mode: str | None
     on_store_error: str | None
     prefetch: bool | None
@@ -47,18 +57,22 @@ class Dependency:
 
     def __init__(self, door: Door, values: Mapping[str, object]) -> None:
         self.door = door
+        self._values = values
         self._fixed = {name: value for name, value in values.items() if not callable(value)}
-        keyword = inspect.Parameter.KEYWORD_ONLY
-        parameters = [inspect.Parameter("connection", keyword, annotation=HTTPConnection)]
-        for name, value in values.items():
-            if callable(value):
-                parameters.append(inspect.Parameter(name, keyword, default=_depends(value)))
-        self.__signature__ = inspect.Signature(parameters)
         # FastAPI inspects the instance's `__call__` to see whether it must await. Python itself
         # calls the class's `__call__`.
         vars(self)["__call__"] = self._decide
 
-    def __call__(self, *decorated: object, **values: Any) -> Coroutine[Any, Any, Any]:
+    @cached_property
+    def __signature__(self) -> inspect.Signature:
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        parameters = [inspect.Parameter("connection", keyword, annotation=HTTPConnection)]
+        for name, value in self._values.items():
+            if callable(value):
+                parameters.append(inspect.Parameter(name, keyword, default=_depends(value)))
+        return inspect.Signature(parameters)
+
+    def __call__(self, *decorated: Any, **values: Any) -> Any:
         """Not `async`, so that use as a decorator raises at import, not at the first request."""
         if decorated:
             raise decorator_error(reserves=self.reserves)
@@ -88,18 +102,21 @@ class Limit(Dependency):
     async def _decide(self, *, connection: HTTPConnection, **computed: Any) -> Any:
         route = (visit := self.door.visit_of(connection)).route
         if self not in route.decided:
-            rule, by = route.rule_of(self, connection.scope), computed.get("by")
-            rule = rule.with_cost(computed["cost"]) if "cost" in computed else rule
-            labels = computed.get("labels", self._fixed.get("labels"))
-            if isinstance(by, str):
-                visit.decide(rule.with_key(by), False, None, labels)
-            else:
-                visit.decide(rule, "by" in computed, checked(by, "the dependency in by="), labels)
+            self._begin(visit, route.rule_of(self, connection.scope), computed)
             if await drive(visit, self.door.mailboxes) != PROCEED:
                 raise exception_for(visit)
         if self.reserves:
             return Reservation(visit, route.rule_of(self, connection.scope).name)
         return visit.decision()
+
+    def _begin(self, visit: Visit, rule: Rule, computed: Mapping[str, Any]) -> None:
+        """Start a decision on this limit alone."""
+        rule = rule.with_cost(computed["cost"]) if "cost" in computed else rule
+        by, labels = computed.get("by"), computed.get("labels", self._fixed.get("labels"))
+        if isinstance(by, str):
+            visit.decide(rule.with_key(by), False, None, labels)
+        else:
+            visit.decide(rule, "by" in computed, checked(by, "the dependency in by="), labels)
 
 
 class MeterReservation(Dependency):
@@ -112,6 +129,7 @@ class MeterReservation(Dependency):
 
     async def _decide(self, *, connection: HTTPConnection, **computed: Any) -> Reservation:
         visit, values = self.door.visit_of(connection), {**self._fixed, **computed}
+        await find_payer(self.door, visit, connection)
         charges = visit.charge(self.meter, values["cost"], True, values["labels"])
         if await drive(visit, self.door.mailboxes) != PROCEED:
             raise exception_for(visit)
@@ -125,7 +143,7 @@ def decorator_error(*, reserves: bool) -> TypeError:
             '`tokens: Annotated[Reservation, Depends(shield.reserve("9000/day", cost=500))]`'
         )
     return TypeError(
-        "shield.limit is a dependency, not a decorator: write "
+        "in FastAPI, shield.limit is a dependency, not a decorator: write "
         '`@app.get("/path", dependencies=[Depends(shield.limit("30/minute"))])`'
     )
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Awaitable, Callable
+from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote
 
@@ -92,18 +93,32 @@ def _amend(document: dict[str, Any], table: RouteTable) -> None:
                 or engine.rules_for(method, endpoint.template)
                 or (engine.has_bots() and engine.rules_for(method, endpoint.template) is not None)
             ):
-                _add_responses(operation.setdefault("responses", {}), engine.quota_headers())
+                answers = engine.answers_of(
+                    method, endpoint.template, list(own.rules.values()), list(own.meters)
+                )
+                _add_responses(operation.setdefault("responses", {}), *answers)
                 schemas = document.setdefault("components", {}).setdefault("schemas", {})
                 schemas.setdefault("RateLimitProblem", copy.deepcopy(_PROBLEM))
 
 
-def _add_responses(responses: dict[str, Any], quota_headers: list[str]) -> None:
-    schema = {"$ref": "#/components/schemas/RateLimitProblem"}
-    refusal = {"description": "Too Many Requests", "content": {PROBLEM_JSON: {"schema": schema}}}
-    responses.setdefault("429", refusal)
+def _add_responses(
+    responses: dict[str, Any], quota_headers: list[str], statuses: list[int]
+) -> None:
+    refusals = [str(status) for status in sorted({429, *statuses})]
+    for status in refusals:
+        content = {PROBLEM_JSON: {"schema": {"$ref": "#/components/schemas/RateLimitProblem"}}}
+        description = HTTPStatus(int(status)).phrase
+        responses.setdefault(status, {"description": description, "content": content})
     for status, response in responses.items():
-        if status == "429" or str(status).startswith("2"):
-            for name in [*quota_headers, "Retry-After"] if status == "429" else quota_headers:
-                kind, description = _HEADERS[name]
-                header = {"description": description, "schema": {"type": kind}}
-                response.setdefault("headers", {}).setdefault(name, header)
+        if status in refusals or str(status).startswith("2"):
+            for name in [*quota_headers, "Retry-After"] if status in refusals else quota_headers:
+                response.setdefault("headers", {}).setdefault(name, _header(name))
+
+
+def _header(name: str) -> dict[str, Any]:
+    if name in _HEADERS:
+        kind, description = _HEADERS[name]
+    else:
+        *start, meter = name.split("-", 3)
+        kind, description = "integer", f"As {'-'.join(start)}, for the meter {meter.lower()}."
+    return {"description": description, "schema": {"type": kind}}

@@ -11,9 +11,10 @@ from starlette.datastructures import Headers
 from starlette.types import Scope
 
 from weirlock._asgi import route_tree
-from weirlock._asgi.limit import Limit, MeterReservation
+from weirlock._asgi.limit import DECORATORS, Limit, MeterReservation, decorator_error
 from weirlock._asgi.route_tree import ANY, WEBSOCKET, Branch, Endpoint, folder_of
 from weirlock._core.door import Door
+from weirlock._core.internals import has_frontend
 from weirlock._native import Rule
 
 
@@ -80,10 +81,13 @@ class RouteTable:
         self._by_template: dict[str, list[Endpoint]] = {}
         self.by_method: dict[Endpoint, dict[str, RouteLimits]] = {}
         self._root = _Level(self, app, ())
+        self.has_limits = False
+        self.token_paths: frozenset[str] = frozenset()
         self.load()
 
     def load(self) -> None:
         """Read the app's routes again. This is cheap for routes that haven't changed."""
+        self._has_frontend = has_frontend(getattr(self._app, "router", None))
         nodes = self._reader.read(getattr(self._app, "routes", ()))
         if nodes == self.nodes:
             return
@@ -91,6 +95,8 @@ class RouteTable:
         self._by_template, self.by_method = {}, {}
         for node in route_tree.walk(nodes):
             if isinstance(node, Endpoint):
+                if hasattr(node.function, DECORATORS):
+                    raise decorator_error(reserves=False)
                 self._by_template.setdefault(node.template, []).append(node)
         for template, twins in self._by_template.items():
             is_same = earlier.get(template) == twins
@@ -99,11 +105,10 @@ class RouteTable:
                     known[twin] if is_same else {m: self.limits_of(twin, m) for m in twin.methods}
                 )
         self._root = _Level(self, self._app, nodes)
+        self.has_limits = not self._root.is_empty
         self._on_change(nodes)
 
     def find(self, scope: Scope) -> RouteLimits:
-        if self._root.is_empty:
-            return self.none
         path = route_tree.route_path(scope) if scope.get("root_path") else scope["path"]
         return self._root.find(scope.get("method", WEBSOCKET), path, scope) or self.none
 
@@ -111,8 +116,7 @@ class RouteTable:
         """The template of the route that serves `path`, or `ANY_PATH` if that can't be known."""
         router = getattr(self._app, "router", self._app)
         has_own_default = getattr(router, "default", None) != getattr(router, "not_found", ())
-        # FastAPI keeps the routes of `app.frontend()` apart.
-        if has_own_default or not self.nodes or getattr(router, "_low_priority_routes", None):
+        if has_own_default or not self.nodes or self._has_frontend:
             return route_tree.ANY_PATH
         other = path.rstrip("/") if path.endswith("/") else f"{path}/"
         self.load()

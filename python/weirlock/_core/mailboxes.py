@@ -3,13 +3,14 @@
 import asyncio
 import contextvars
 import weakref
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from weirlock._core.threads import in_thread, run_step
 from weirlock._native import Engine, Mailbox, Visit
 
 _ByLoop = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, weakref.ref[Mailbox]]
+_Entry = tuple[Callable[[], object], Callable[[], Mailbox | None]]
 
 
 class Mailboxes:
@@ -22,13 +23,17 @@ class Mailboxes:
         self._engine = engine
         # The references are weak: the callback given to `loop.add_reader` keeps each mailbox alive.
         self._by_loop: _ByLoop = weakref.WeakKeyDictionary()
+        # The entry that was used last. A look-up in a weak dictionary is slow.
+        self._latest: _Entry = (lambda: None, lambda: None)
         weakref.finalize(self, _remove_readers, self._by_loop).atexit = False
 
     def ask(self, visit: Visit) -> Awaitable[None]:
         """Send the visit's call to the store, and give the visit the answer."""
-        if (mailbox := self.open()) is None:
+        loop = asyncio._get_running_loop()
+        known_loop, known = self._latest
+        mailbox = known() if loop is known_loop() else None
+        if loop is None or (mailbox := mailbox or self.open()) is None:
             return in_thread(run_step, visit)
-        loop = asyncio.get_running_loop()
         future: asyncio.Future[None] = loop.create_future()
         if mailbox.post(visit, future):
             loop.call_soon(mailbox.flush)
@@ -42,6 +47,7 @@ class Mailboxes:
         try:
             loop = asyncio.get_running_loop()
             if (known := self._by_loop.get(loop)) and (mailbox := known()):
+                self._latest = (weakref.ref(loop), known)
                 return mailbox
             mailbox = Mailbox(self._engine)
             # `add_reader` keeps the current context, where the first request may have stored the

@@ -28,6 +28,8 @@ class TrustedProxiesSettings(TypedDict, total=False):
     """A file of addresses and ranges."""
     url: Text | None
     """The URL of a list of addresses and ranges, in place of a file."""
+    list: Text | None
+    """Which list to read from JSON that has several, such as "hooks"."""
 
 
 class AllowSettings(TypedDict, total=False):
@@ -35,6 +37,8 @@ class AllowSettings(TypedDict, total=False):
     """A file of addresses and ranges."""
     url: Text | None
     """The URL of a list of addresses and ranges, in place of a file."""
+    list: Text | None
+    """Which list to read from JSON that has several, such as "hooks"."""
 
 
 class DenySettings(TypedDict, total=False):
@@ -42,6 +46,8 @@ class DenySettings(TypedDict, total=False):
     """A file of addresses and ranges."""
     url: Text | None
     """The URL of a list of addresses and ranges, in place of a file."""
+    list: Text | None
+    """Which list to read from JSON that has several, such as "hooks"."""
 
 
 class RuleSettings(TypedDict, total=False):
@@ -89,8 +95,18 @@ class RuleSettings(TypedDict, total=False):
     """Set this if many people share one count. The rule's refusals then earn no strikes."""
     cost: int | None
     """How much of the limit each request uses."""
+    cost_header: Text | None
+    """The response header or trailer that gives the true cost. Until then, cost is held."""
     refund_on: int | str | Collection[int | str] | None
     """Response statuses for which the charge is refunded, such as [422, "5xx"]."""
+    status: int | None
+    """The status of this rule's refusals: 402, 403, 429 or 503."""
+    headers: bool | None
+    """Whether responses get quota headers with this rule's figures."""
+    overage: (
+        int | Literal["unlimited"] | str | Mapping[str, int | Literal["unlimited"] | str] | None
+    )
+    """How far past its quota a customer may go, or a table of that by tier."""
     notify_at: int | Collection[int] | None
     """Raise an event when settled use reaches these percentages of the longest limit."""
     timezone: Text | None
@@ -103,6 +119,8 @@ class RuleSettings(TypedDict, total=False):
     """How long a request may wait for its turn, rather than be refused."""
     messages: str | Mapping[str, str] | None
     """Limits on a WebSocket's messages, or a table of them by tier."""
+    deny: bool | None
+    """Answer 403 to every request that the rule applies to."""
     challenge: Literal["always"] | str | None
     """With "always", every request needs a pass, earned by solving a challenge."""
     mode: Literal["enforce", "shadow"] | str | None
@@ -169,11 +187,27 @@ class PatternsSettings(TypedDict, total=False):
     automation: Text | Collection[Text] | None
 
 
+class CrawlersSettings(TypedDict, total=False):
+    domains: Text | Collection[Text] | None
+    """The domains in which the reverse DNS names of the crawler's addresses lie."""
+
+
 class SignaturesSettings(TypedDict, total=False):
     hosts: Text | Collection[Text] | None
     """Your site's host names. A signature that was made for another host is ignored."""
     directories: Mapping[str, Text] | None
     """For each bot's name, the URL or the file of its public keys."""
+
+
+class ListSettings(TypedDict, total=False):
+    file: Text | None
+    """The file that lists the addresses."""
+    url: Text | None
+    """The URL of the list, in place of a file."""
+    list: Text | None
+    """Which list to read from JSON that has several, such as "hooks"."""
+    points: int | None
+    """The risk that an address on the list has."""
 
 
 class BotsSettings(TypedDict, total=False):
@@ -188,7 +222,7 @@ class BotsSettings(TypedDict, total=False):
     login_surge: str | None
     """Above this rate of failed logins from all addresses, a login route needs a pass."""
     bad_credentials: str | None
-    """How many wrong credentials an address may send before it is barred."""
+    """How many wrong credentials an address may send before it is blocked."""
     score_callers: bool | None
     """Give verified callers a risk score too, not only anonymous clients."""
     weights: WeightsSettings | None
@@ -199,12 +233,18 @@ class BotsSettings(TypedDict, total=False):
     """For each category of bot, regular expressions that match its User-Agent."""
     agents_file: Text | Collection[Text] | None
     """Lists of bots, in the crawler-user-agents format or ai.robots.txt's robots.json."""
-    crawlers: Mapping[str, Text | Collection[Text]] | None
+    crawlers: Mapping[str, Text | Collection[Text] | CrawlersSettings] | None
     """For each crawler's name, such as Googlebot, the files or URLs of its IP ranges."""
+    resolver: Text | None
+    """The DNS server that verifies crawlers with domains. By default, the system's."""
     signatures: SignaturesSettings | None
     """Verifies bots that sign their requests with Web Bot Auth."""
     traps: Text | Collection[Text] | None
     """Routes that no person visits. A request for one counts as a probe."""
+    hosts: Text | Collection[Text] | None
+    """Your site's names, such as "*.example.com". A request for another is challenged."""
+    list: Sequence[ListSettings] | None
+    """Lists of addresses, such as those of data centres, that add to a client's risk."""
     mode: Literal["enforce", "shadow"] | str | None
     """With "shadow", risk is only reported. By default, the policy's mode."""
 
@@ -224,7 +264,9 @@ class ChallengeSettings(TypedDict, total=False):
     """Lets one pass cover this domain and its subdomains."""
     template: Text | None
     """The file of your own challenge page."""
-    provider: Literal["proof-of-work", "turnstile", "hcaptcha", "recaptcha"] | str | None
+    provider: (
+        Literal["proof-of-work", "turnstile", "hcaptcha", "recaptcha", "recaptcha-v3"] | str | None
+    )
     """The kind of challenge: proof of work, or the name of a CAPTCHA provider."""
     site_key: Text | None
     """Your public site key from the CAPTCHA provider, which the page shows."""
@@ -247,6 +289,28 @@ class OverloadSettings(TypedDict, total=False):
     """The HTTP status for a request that is shed: 429 or 503."""
     mode: Literal["enforce", "shadow"] | str | None
     """With "shadow", shedding is only reported. By default, the policy's mode."""
+
+
+class LedgerSettings(TypedDict, total=False):
+    url: Text | None
+    """The database: postgres://… or sqlite:///PATH. By default, SQLite beside the table."""
+
+
+class CountrySettings(TypedDict, total=False):
+    header: Text | None
+    """The header, such as CF-IPCountry. It counts only from a trusted proxy."""
+
+
+class AsnSettings(TypedDict, total=False):
+    header: Text | None
+    """The header, such as CF-IPCountry. It counts only from a trusted proxy."""
+
+
+class NetworksSettings(TypedDict, total=False):
+    country: Text | CountrySettings | None
+    """A file or URL in MaxMind's format, or the header in which a proxy gives the country."""
+    asn: Text | AsnSettings | None
+    """The same for the number of the network that owns the address."""
 
 
 class PagesSettings(TypedDict, total=False):
@@ -344,9 +408,9 @@ class PolicySettings(TypedDict, total=False):
     mode: Literal["enforce", "shadow", "off"] | str | None
     """With "shadow", refusals are only reported. With "off", all pass, uncounted."""
     headers: (
-        Literal["x-ratelimit", "ietf-draft-10"]
+        Literal["x-ratelimit", "ietf-draft-10", "ietf-draft-12"]
         | str
-        | Collection[Literal["x-ratelimit", "ietf-draft-10"] | str]
+        | Collection[Literal["x-ratelimit", "ietf-draft-10", "ietf-draft-12"] | str]
         | None
     )
     """Which quota headers responses get: X-RateLimit-*, the IETF's RateLimit, or both."""
@@ -363,6 +427,10 @@ class PolicySettings(TypedDict, total=False):
     """What a challenged client must do to earn a pass: proof of work or a CAPTCHA."""
     overload: OverloadSettings | bool | None
     """Refuses (sheds) some requests, fairly, while the app can't keep up."""
+    ledger: LedgerSettings | bool | None
+    """Records what each customer has used, for invoices, and keeps their credits."""
+    networks: NetworksSettings | None
+    """Where rules get an address's country, and the number of the network that owns it."""
     pages: PagesSettings | None
     """Changes the pages that people see in a browser when they are refused."""
     callers: CallersSettings | None

@@ -1,6 +1,7 @@
 """The results of `Operator`'s methods and of `shield.usage`."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +37,14 @@ class LimitUsage:
     """The tier that `limit` is for. "own" means `Caller(limits=)`, and "override" an override."""
     limit: str
     used: int
+    held: int = 0
+    """How much of `used` is in open reservations."""
     remaining: int
+    """What is left of `limit`, without credits and overage."""
+    credits: int = 0
+    """How many credits are left."""
+    overage: int = 0
+    """How much of `used` has gone past the limit and the credits."""
     reset_after: float
     shadow: bool = False
     """Whether its rule is in shadow mode, and so refuses nothing."""
@@ -44,13 +52,43 @@ class LimitUsage:
 
 @dataclass(frozen=True, kw_only=True)
 class Override:
-    """A limit that an operator has set for one subject."""
+    """A limit that an operator has set for one subject, a tier or everyone."""
 
     subject: str
     rule: str
     limit: str
     seconds_left: float | None
     """None if it has no end."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuleMode:
+    """A rule whose mode an operator has set."""
+
+    rule: str
+    mode: str
+    seconds_left: float | None
+    """None if it has no end."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditEntry:
+    """One change that an operator, the dashboard or the app has made."""
+
+    id: int
+    when: datetime
+    who: str
+    """A name from the dashboard's tokens, or else such as "ann@host" or "app@host"."""
+    action: str
+    """The command that makes such a change, such as "ban" or "limit"."""
+    subject: str
+    rule: str | None
+    detail: str
+    """What was set, such as "9000/month for 30d"."""
+    replaced: str | None
+    """What it has replaced or ended, if anything."""
+    can_undo: bool
+    """Whether `weirlock undo` can take it back, unless something has replaced it since."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +135,8 @@ class Explanation:
     """The subject, followed by the address if you gave `why` a refusal page's reference."""
     summary: str = ""
     """One sentence: whether the subject's next request would pass and, if not, what stops it."""
+    would_pass: bool = False
+    """Whether `summary` says so. It doesn't for a subject of which nothing is on record."""
     blocked_by: list[Blocker] = field(default_factory=list)
     related: list[str] = field(default_factory=list)
     """If the subject is an address, the callers that were recently refused at that address."""
