@@ -74,6 +74,8 @@ def test_the_next_ban_is_a_second_one(reopened, rate_limits):
 
 def test_risk_is_kept_with_what_the_client_has_asked_for(reopened):
     app, shield = reopened
+    # This was the weight. Under a higher one, the probe would count as faded, and so again.
+    shield.configure(bots={"weights": {"probe": 25}})
     before = shield.operator.why("192.0.2.3").reasons
     call(app, "/.env", peer="192.0.2.3", headers={"user-agent": "curl/8"})
     assert shield.operator.why("192.0.2.3").reasons == before == {"probe": 25, "miss": 8, "walk": 1}

@@ -91,3 +91,10 @@ def test_the_old_ones_table_is_adopted_behind_a_link(tmp_path):
         machine.run("", second)
         machine.reboot()
         assert machine.run("spend(12); print(len(shield.operator.bans()))", second) == "4 1"
+
+
+def test_each_pays_for_its_own_streams_on_one_count(workers):
+    servers = workers([])
+    for server in servers * 3:
+        assert server.get("/words?reserve=100&count=7").status_code == 200
+    wait_until(lambda: [server.get("/budget").json() for server in servers] == [958, 958])
