@@ -10,7 +10,7 @@ mod texts;
 pub use headers::{claims, headers};
 pub use requests::{forwarding, log_lines, passes, paths};
 pub use stores::{stored_state, table_file};
-pub use texts::{durations, limits, policies, subjects};
+pub use texts::{durations, entries, limits, policies, staff, subjects, urls};
 
 /// The moment at which the fixtures in `tests/formats/1` were recorded.
 const NOW: u64 = 1_768_478_400_000;

@@ -11,8 +11,10 @@ use weirlock_core::abuse::ban::{BanPolicy, Refusal};
 use weirlock_core::abuse::entry::Entry;
 use weirlock_core::abuse::risk::{Fingerprint, MAX_SCORE, Profile, Scoring, Tally, When};
 use weirlock_core::internal::DecisionInternals;
-use weirlock_core::plan::packed::{decode_record, read_usage};
-use weirlock_core::{Charge, Counter, Decision, Limits, Outcome, Plan, Subject};
+use weirlock_core::plan::packed::{decode_record, read_balance, read_holds, read_paid, read_usage};
+use weirlock_core::{
+    Bill, Charge, Counter, Decision, Limits, MAX_PAUSE, Outcome, Plan, Subject, Usage,
+};
 
 use crate::NOW;
 
@@ -27,11 +29,22 @@ pub fn stored_state(input: &[u8]) {
     for counter in COUNTERS.iter() {
         let limit = counter.limit;
         let plan = Plan::from_iter([Charge::new(Subject::global(), counter, 1)]);
-        let usage = read_usage(input, &plan.charges[0], NOW);
+        let usage = read_usage(input, &plan.charges[0], 0, NOW);
         let outcome =
             Outcome { now: NOW, usages: [usage].into_iter().collect(), ..Outcome::default() };
         assert!(Decision::new(&plan, &outcome, 0).quota.unwrap().remaining() < limit.capacity);
         assert!(limit.refund(usage, 1, NOW - 1).used <= usage.used);
+
+        let holds = read_holds(input, NOW);
+        let usage = read_usage(input, &plan.charges[0], holds.total(), NOW);
+        let usage = Usage { held: holds.total(), paused_until: holds.paused_until, ..usage };
+        let outcome = Outcome { usages: [usage].into_iter().collect(), ..outcome };
+        assert!(Decision::new(&plan, &outcome, 0).quota.unwrap().remaining() <= limit.capacity);
+        let mut billed = plan.charges[0].clone();
+        billed.bill(Bill::main(0, 1));
+        billed.take_balance(read_balance(input), usage, NOW);
+        assert!(billed.capacity <= limit.deepest_debt());
+        assert!(holds.paused_until <= NOW + MAX_PAUSE && read_paid(input, NOW) < 1 << 48);
     }
 
     if let Some(mut record) = decode_record(input) {

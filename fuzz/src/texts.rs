@@ -1,8 +1,11 @@
 //! What people type.
 
+use weirlock_core::abuse::entry::Entry;
 use weirlock_core::abuse::manual::parse_block_list;
 use weirlock_core::abuse::overrides::parse_list;
 use weirlock_core::policy::File;
+use weirlock_core::policy::ledger_url::LedgerUrl;
+use weirlock_core::policy::store_url::StoreUrl;
 use weirlock_core::time::{describe, parse_duration};
 use weirlock_core::{Limits, Policy, Subject, Usage};
 
@@ -57,5 +60,34 @@ pub fn policies(input: &[u8]) {
     match Policy::read(Some(&File::new("policy", policy)), &[], &|_| Ok(named.to_vec())) {
         Ok(policy) => assert!(policy.rules.iter().all(|rule| !rule.to_string().is_empty())),
         Err(error) => assert!(!error.to_string().is_empty()),
+    }
+}
+
+/// Each user of the dashboard has a name that fits on a line of the log.
+pub fn staff(input: &[u8]) {
+    for member in weirlock_core::staff::parse(input).unwrap_or_default().values() {
+        assert!(!member.name.is_empty() && !member.name.contains(char::is_control));
+    }
+}
+
+/// An entry reads back as it is stored. A NUL parts its key from its value.
+pub fn entries(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    let (key, value) = text.split_once('\0').unwrap_or_default();
+    if let Some(entry) = Entry::decode(key, value) {
+        let (key, value) = entry.encode();
+        assert_eq!(Entry::decode(&key, &value), Some(entry));
+    }
+}
+
+/// No message about a store or a ledger shows its password, whatever follows that in the URL.
+pub fn urls(input: &[u8]) {
+    const PASSWORD: &str = "hunter2";
+    let rest = String::from_utf8_lossy(input).replace("hunter", "");
+    let store = format!("redis://ann:{PASSWORD}@{rest}").parse::<StoreUrl>();
+    let ledger = format!("postgres://ann:{PASSWORD}@{rest}").parse::<LedgerUrl>();
+    let shown = [store.map(|url| url.to_string()), ledger.map(|url| url.to_string())];
+    for text in shown.map(|each| each.unwrap_or_else(|mistake| mistake.message)) {
+        assert!(!text.contains(PASSWORD), "{text}");
     }
 }
