@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from rigs import redis as redis_rig
+from rigs.postgres import Postgres
 from rigs.server import AppServer
 
 from weirlock._core import event_thread
@@ -36,6 +37,13 @@ def shared_redis(tmp_path_factory):
 def redis(tmp_path):
     """A server that the test may break."""
     with redis_rig.Server(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture
+def postgres():
+    """A server that the test may break."""
+    with Postgres() as server:
         yield server
 
 

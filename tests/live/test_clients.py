@@ -71,4 +71,5 @@ def test_without_a_trusted_proxy_the_header_is_ignored(serve):
     forged = [{FORWARDED: f"192.0.2.{n}"} for n in range(9)]
     statuses = [server.get(source="127.0.0.2", headers=each).status_code for each in forged]
     assert statuses == [200] + [429] * 8
+    server.wait_for_log("trusted_proxies")
     assert len(server.lines("trusted_proxies")) == 1

@@ -40,6 +40,19 @@ def test_streams_never_overspend_and_a_client_that_leaves_pays_for_what_it_used(
     assert 11 <= admitted <= 16
 
 
+def test_streams_that_a_shutdown_cancels_pay_for_what_they_used(serve, store):
+    server = serve(flags=["--timeout-graceful-shutdown 1"], **store)
+    with ExitStack() as streams:
+        for _ in range(5):
+            path = "/words?reserve=200&count=200&stall_after=10"
+            lines = streams.enter_context(stream(server, path)).iter_lines()
+            assert [next(lines) for _ in range(10)] == ["word"] * 10
+            streams.callback(lines.close)
+        server.popen.terminate()
+        server.popen.wait(30)
+    assert spent(serve(**store)) == 50
+
+
 def test_slots_are_shared_renewed_and_come_back_after_sigkill(serve, store):
     server = serve(workers=4, rules=[{"match": "/words", "concurrent": 3}], **store)
     with ExitStack() as streams:

@@ -7,6 +7,7 @@ import httpx
 import openai
 import pytest
 from mcp import Client
+from rigs.processes import wait_until
 
 
 def test_the_llm_api_keeps_a_budget_at_each_level(serve):
@@ -37,7 +38,7 @@ def test_the_llm_api_keeps_a_budget_at_each_level(serve):
         return next((row["used"], row["remaining"]) for row in rows if "org/" in row["subject"])
 
     assert organisation() == (1280, 220)
-    assert len(server.lines("mail: group:org/acme has used 80%")) == 1
+    assert len(wait_until(lambda: server.lines("mail: group:org/acme has used 80%"))) == 1
     url = f"{server.url}/organisations/acme/tokens"
     for who, status in (("eve", 403), ("support", 200)):
         key = {"authorization": f"Bearer {who}-key"}

@@ -88,5 +88,7 @@ def test_one_scrape_covers_all_workers(serve, store):
     ("env", "level"), [({}, "INFO"), ({"KUBERNETES_SERVICE_HOST": "x"}, "WARN")]
 )
 def test_start_up_says_how_far_the_default_store_reaches(serve, env, level):
-    (line,) = serve(env=env).lines("this host or container only")
+    server = serve(env=env)
+    server.wait_for_log("this host or container only")
+    (line,) = server.lines("this host or container only")
     assert line.startswith(level)

@@ -20,3 +20,10 @@ def examples(language):
     pattern = re.compile(rf"^```{language}\n(.*?)^```", re.M | re.S)
     found = {name_of(page): pattern.findall(page.read_text("utf-8")) for page in PAGES}
     return {name: blocks for name, blocks in found.items() if blocks}
+
+
+def recipes(page, heading):
+    """The `py` blocks, which need the reader's own app, between a heading and the next."""
+    text = (ROOT / "docs/how-to" / page).read_text("utf-8")
+    section = re.split(r"\n#+ (?=[A-Z])", text.partition(f"# {heading}\n")[2])[0]
+    return re.findall(r"^```py\n(.*?)^```", section, re.M | re.S)

@@ -85,6 +85,10 @@ class Process:
     def log(self):
         return self.log_path.read_text()
 
+    def wait_for_log(self, text):
+        """A background thread writes the log, so a line may come after its response."""
+        wait_until(lambda: text in self.log, what=f"{text!r} in the log")
+
     def freeze(self):
         os.killpg(self.popen.pid, signal.SIGSTOP)
 
