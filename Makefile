@@ -8,7 +8,7 @@ DEVELOP := VIRTUAL_ENV=$(CURDIR)/$(VENV) PIP_QUIET=1 $(BIN)/maturin develop --lo
 export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 
 .PHONY: demo check test lint lock build build-quick build-tests bench bench-count soak fuzz
-.PHONY: test-install test-newest test-servers test-traefik test-upgrade
+.PHONY: test-envoy test-install test-newest test-servers test-traefik test-upgrade
 
 demo: $(VENV)/demo.installed
 	@echo "Downloading the Rust crates"
@@ -30,7 +30,7 @@ check: lint
 	$(PYTEST) tests/door -k 'not redis'
 
 test: lint $(OLD_FASTAPI)
-	@scripts/need redis-server nginx caddy chromium firefox-esr curl openssl
+	@scripts/need redis-server postgres nginx caddy chromium firefox-esr curl openssl node
 	@$(MAKE) --no-print-directory -j2 build-quick build-tests
 	$(CARGO_TEST)
 	PYTHONPATH=$(OLD_FASTAPI) EXPECTED_FASTAPI=0.115 $(PYTEST) tests/door
@@ -56,7 +56,7 @@ build-tests:
 	$(CARGO_TEST) --quiet --no-run
 
 bench: $(VENV)/bench.installed build
-	@scripts/need redis-server nginx haproxy wrk
+	@scripts/need redis-server postgres nginx haproxy wrk
 	cargo build --quiet --release --locked -p weirlock-bench
 	$(BIN)/python -m bench
 
@@ -112,6 +112,11 @@ TRAEFIK := $(CURDIR)/target/servers/traefik
 test-traefik: $(VENV)/test.installed build
 	@[ -d $(TRAEFIK) ] || micromamba create -q -y -p $(TRAEFIK) -c conda-forge traefik
 	TRAEFIK=$(TRAEFIK)/bin/traefik $(BIN)/pytest -q -m traefik
+
+# Forward-auth through Envoy, which you supply: `make test-envoy ENVOY=/usr/local/bin/envoy`.
+ENVOY ?= envoy
+test-envoy: $(VENV)/test.installed build-quick
+	ENVOY=$(ENVOY) $(BIN)/pytest -q -m envoy
 
 # A rolling deploy: the last release, from the git history, beside this checkout on one store.
 RELEASE := 22cbd1a

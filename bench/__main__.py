@@ -11,15 +11,18 @@ from pathlib import Path
 from rigs import redis as redis_rig
 
 from bench import (
+    api_cost,
     chart,
     cluster,
     delays,
     engine_cost,
     fastapi_cost,
+    floods,
     gateway_cost,
     growth,
     overload,
     prefetch,
+    reports,
     solver,
     stalls,
     tiers,
@@ -100,10 +103,18 @@ def gateway(folder: Path) -> Iterator[Row]:
             yield f"{whose}, {name}, share of nginx", f"{share:.0f}%, {per_second:,.0f} req/s"
 
 
+def api(folder: Path) -> Iterator[Row]:
+    share, ours, theirs = api_cost.compare(folder)
+    yield (
+        "API, charges as a share of nginx's hellos",
+        f"{share:.0f}%, {ours:.1f} µs to {theirs:.1f}",
+    )
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (fastapi, wsgi, redis, check, gateway)}
-    parts |= {"prefetch": prefetch.run, "cluster": cluster.run}
-    parts |= {"delays": delays.run, "tiers": tiers.run}
+    parts = {part.__name__: part for part in (fastapi, wsgi, redis, check, gateway, api)}
+    parts |= {"prefetch": prefetch.run, "cluster": cluster.run, "reports": reports.run}
+    parts |= {"delays": delays.run, "tiers": tiers.run, "floods": floods.run}
     wanted = sys.argv[1:] or [*parts, "growth", "overload", "solver", "stalls"]
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {LOAD_CORE})

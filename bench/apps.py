@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -69,6 +69,26 @@ def with_a_check() -> FastAPI:
     @app.get("/")
     async def checked() -> dict[str, str]:
         shield.check_sync(PLENTY, "user:42")
+        return {"hello": "world"}
+
+    return app
+
+
+def metered(store: str, **settings: Any) -> FastAPI:
+    """One of 100 customers reserves tokens, with a label, and settles them."""
+    from weirlock import Caller, Reservation, Shield
+
+    async def identify(request: Request) -> Caller:
+        return Caller(int(client_of(request).rpartition(".")[2]) % 100)
+
+    rules = [{"name": "plan", "meter": "tokens", "limit": "1000000000/month"}]
+    shield = Shield(store=store, rules=rules, identify=identify, **SETTINGS, **settings)
+    app = shield.install(FastAPI())
+    tokens = shield.reserve(meter="tokens", cost=500, labels={"model": "small"})
+
+    @app.get("/")
+    async def complete(reservation: Annotated[Reservation, Depends(tokens)]) -> dict[str, str]:
+        reservation.settle(120)
         return {"hello": "world"}
 
     return app
@@ -183,7 +203,11 @@ FOR_BUSY_CLIENTS: dict[str, Callable[[], FastAPI]] = {
 }
 
 
-ONLY_COUNTED: dict[str, Callable[[], FastAPI]] = {"Weirlock check, local://": with_a_check}
+ONLY_COUNTED: dict[str, Callable[[], FastAPI]] = {
+    "Weirlock check, local://": with_a_check,
+    "Weirlock metered, local://": partial(metered, LOCAL_URL),
+    "Weirlock metered with a ledger, local://": partial(metered, LOCAL_URL, ledger=True),
+}
 
 
 def create() -> FastAPI:

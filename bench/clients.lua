@@ -3,7 +3,7 @@
 
 local clients, requests, turn = 0, {}, 0
 
-local function request_of(client)
+function request_of(client)
   local address = string.format('10.%d.%d.%d', math.floor(client / 65536) % 256, math.floor(client / 256) % 256, client % 256)
   return wrk.format('GET', nil, { ['X-Forwarded-For'] = address, ['User-Agent'] = 'wrk/4' })
 end

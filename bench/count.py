@@ -1,10 +1,11 @@
 """Counts the instructions that a request costs: `python -m bench.count [--keep FOLDER] [CASE ...]`.
 
-Each server runs under callgrind, with all of its threads. Counting starts after a warm-up. The run
-fails if a case is over its budget in `budgets.toml`.
+Each server runs under callgrind, with all threads but the ledger's. Counting starts after a
+warm-up. The run fails if a case is over its budget in `budgets.toml`.
 """
 
 import argparse
+import json
 import os
 import re
 import socket
@@ -21,7 +22,7 @@ import tomllib
 from rigs import redis as redis_rig
 from rigs.processes import Process, accepts, free_port, program
 
-from bench import gateway_cost
+from bench import api_cost, gateway_cost
 from bench.load import ROOT
 
 CONNECTIONS = 32
@@ -36,6 +37,19 @@ HEADERS = {
 }
 
 
+def visit_of(client: int) -> str:
+    high, low = divmod(client, 256)
+    headers = {**HEADERS, "X-Forwarded-For": f"198.18.{high}.{low}"}
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    return f"GET / HTTP/1.1\r\n{lines}\r\n"
+
+
+def charge_of(client: int) -> str:
+    body = json.dumps({"meter": "tokens", "subject": f"user:{client}", "cost": 7})
+    head = f"POST /v1/charge HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {api_cost.TOKEN}\r\n"
+    return f"{head}Content-Length: {len(body)}\r\n\r\n{body}"
+
+
 class Counted(Process):
     """A server under callgrind. `command` holds {port}."""
 
@@ -43,6 +57,7 @@ class Counted(Process):
         self.port = free_port()
         self.profile = folder / f"{re.sub(r'[^a-zA-Z]+', '-', name).strip('-')}.callgrind"
         words = [program("valgrind"), "--tool=callgrind", "--instr-atstart=no", "--fair-sched=yes"]
+        words += ["--separate-threads=yes"]
         words += [f"--callgrind-out-file={self.profile}", *command.format(port=self.port).split()]
         env = {**os.environ, "PYTHONHASHSEED": "0", **env}
         super().__init__(words, folder / f"{self.port}.log", cwd=ROOT, env=env)
@@ -50,7 +65,13 @@ class Counted(Process):
     def is_ready(self) -> bool:
         return accepts(self.port)
 
-    def instructions_per_request(self, status: int = 200, clients: int = 10_000) -> int:
+    def instructions_per_request(
+        self, status: int = 200, clients: int = 10_000, request_of: Callable[[int], str] = visit_of
+    ) -> int:
+        def send(number: int) -> set[int]:
+            numbers = range(number * CONNECTIONS, (number + 1) * CONNECTIONS)
+            return send_round(connections, [request_of(each % clients) for each in numbers])
+
         with ExitStack() as stack:
             address = ("127.0.0.1", self.port)
             connections = [
@@ -58,28 +79,28 @@ class Counted(Process):
                 for _ in range(CONNECTIONS)
             ]
             for number in range(WARM_UP_ROUNDS):
-                send_round(connections, number, clients)
+                send(number)
             self._control("--instr=on")
             for number in range(WARM_UP_ROUNDS, WARM_UP_ROUNDS + COUNTED_ROUNDS):
-                if (statuses := send_round(connections, number, clients)) != {status}:
+                if (statuses := send(number)) != {status}:
                     sys.exit(f"expected {status}, and got {statuses}:\n{self.log[-2000:]}")
             self._control("--dump")
-        dump = self.profile.with_suffix(".callgrind.1").read_text()
-        (total,) = re.findall(r"^totals: (\d+)", dump, re.M)
-        return int(total) // (COUNTED_ROUNDS * CONNECTIONS)
+        dumps = [each.read_text() for each in self.profile.parent.glob(f"{self.profile.name}.1-*")]
+        # The ledger's thread works by the clock, and callgrind stretches time fifty-fold.
+        counted = "".join(dump for dump in dumps if "sqlite3" not in dump)
+        totals = re.findall(r"^totals: (\d+)", counted, re.M)
+        assert totals, "callgrind has written no profile"
+        return sum(map(int, totals)) // (COUNTED_ROUNDS * CONNECTIONS)
 
     def _control(self, option: str) -> None:
         command = [program("callgrind_control"), option, str(self.popen.pid)]
         subprocess.run(command, check=True, capture_output=True)
 
 
-def send_round(connections: list[socket.socket], number: int, clients: int) -> set[int]:
-    """Sends a request on each connection, each from the next client. Returns the statuses."""
-    for index, connection in enumerate(connections):
-        high, low = divmod((number * CONNECTIONS + index) % clients, 256)
-        headers = {**HEADERS, "X-Forwarded-For": f"198.18.{high}.{low}"}
-        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-        connection.sendall(f"GET / HTTP/1.1\r\n{lines}\r\n".encode())
+def send_round(connections: list[socket.socket], requests: list[str]) -> set[int]:
+    """Sends a request on each connection. Returns the statuses."""
+    for connection, request in zip(connections, requests, strict=True):
+        connection.sendall(request.encode())
     return {read_response(connection) for connection in connections}
 
 
@@ -116,9 +137,19 @@ def gateway(name: str, folder: Path, _: str, *, refuses: bool) -> int:
             return server.instructions_per_request(*((429, 100) if refuses else ()))
 
 
+def api(name: str, folder: Path, _: str) -> int:
+    home = Path(tempfile.mkdtemp(dir=folder))
+    (home / "policy.toml").write_text(f'store = "local://{home}/table"\n{api_cost.POLICY}')
+    command = f"{sys.executable} -m weirlock serve --api --listen {{port}} --workers 1"
+    command += f" --policy {home}/policy.toml"
+    with Counted(name, command, folder, WEIRLOCK_API_TOKEN=api_cost.TOKEN) as server:
+        return server.instructions_per_request(clients=100, request_of=charge_of)
+
+
 GATEWAY: dict[str, Callable[[str, Path, str], int]] = {
     "Gateway, allowed": partial(gateway, refuses=False),
     "Gateway, refused": partial(gateway, refuses=True),
+    "API, a charge": api,
 }
 
 
@@ -141,9 +172,9 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         counts = count(options.cases, Path(folder))
-        for dump in Path(folder).glob("*.callgrind.1") if options.keep else ():
+        for dump in Path(folder).glob("*.callgrind.1-*") if options.keep else ():
             options.keep.mkdir(parents=True, exist_ok=True)
-            (options.keep / dump.stem).write_bytes(dump.read_bytes())
+            (options.keep / dump.name).write_bytes(dump.read_bytes())
 
     print("| Case | Instructions | Budget |\n|---|---|---|")
     for name, instructions in counts.items():

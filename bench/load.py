@@ -58,10 +58,11 @@ def load(
     connections: int = 64,
     clients: int = 10_000,
     refusing: Server | None = None,
+    script: str = "clients.lua",
 ) -> list[Run]:
     """Loads all `servers` at the same time. Each must allow all requests, or refuse nearly all."""
     wrk = [program("wrk"), "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s"]
-    wrk += ["-s", str(ROOT / "bench/clients.lua")]
+    wrk += ["-s", str(ROOT / "bench" / script)]
     before = [cpu_micros(server) for server in servers]
     commands = [[*wrk, s.url, "--", str(100 if s is refusing else clients)] for s in servers]
     loaders = [subprocess.Popen(command, stdout=subprocess.PIPE) for command in commands]

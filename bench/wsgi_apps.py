@@ -7,12 +7,11 @@ from typing import Any
 
 AMOUNT = 1000
 REDIS_URL = os.environ.get("REDIS_URL", "")
-
-
-def with_weirlock(app: Any) -> Any:
-    from weirlock import Shield
-
-    return Shield(store=REDIS_URL, limit=f"{AMOUNT}/day", trusted_proxies="127.0.0.1").wsgi(app)
+POLICY: dict[str, Any] = {
+    "store": REDIS_URL,
+    "limit": f"{AMOUNT}/day",
+    "trusted_proxies": "127.0.0.1",
+}
 
 
 def flask_app() -> Any:
@@ -21,6 +20,12 @@ def flask_app() -> Any:
     app = Flask(__name__)
     app.get("/")(lambda: {"hello": "world"})
     return app
+
+
+def flask_weirlock() -> Any:
+    from weirlock import Shield
+
+    return Shield(**POLICY).install(flask_app())
 
 
 def flask_limiter() -> Any:
@@ -37,7 +42,7 @@ def flask_limiter() -> Any:
     return app
 
 
-def django_app(decorate: Callable[[Any], Any] = lambda view: view) -> Any:
+def django_app(decorate: Callable[[Any], Any] = lambda view: view, **more: Any) -> Any:
     from django.conf import settings
     from django.core.wsgi import get_wsgi_application
     from django.http import JsonResponse
@@ -48,9 +53,13 @@ def django_app(decorate: Callable[[Any], Any] = lambda view: view) -> Any:
 
     urls = ModuleType("urls")
     cache = {"BACKEND": "django.core.cache.backends.redis.RedisCache", "LOCATION": REDIS_URL}
-    settings.configure(ROOT_URLCONF=urls, ALLOWED_HOSTS=["*"], CACHES={"default": cache})
+    settings.configure(ROOT_URLCONF=urls, ALLOWED_HOSTS=["*"], CACHES={"default": cache}, **more)
     vars(urls)["urlpatterns"] = [path("", decorate(hello))]
     return get_wsgi_application()
+
+
+def django_weirlock() -> Any:
+    return django_app(MIDDLEWARE=["weirlock.django.Middleware"], WEIRLOCK=POLICY)
 
 
 def django_ratelimit() -> Any:
@@ -65,8 +74,8 @@ def django_ratelimit() -> Any:
 BARE: dict[str, Callable[[], Any]] = {"Flask": flask_app, "Django": django_app}
 # Each one's framework and app.
 VARIANTS: dict[str, tuple[str, Callable[[], Any]]] = {
-    "Weirlock on Flask": ("Flask", lambda: with_weirlock(flask_app())),
-    "Weirlock on Django": ("Django", lambda: with_weirlock(django_app())),
+    "Weirlock on Flask": ("Flask", flask_weirlock),
+    "Weirlock on Django": ("Django", django_weirlock),
     "Flask-Limiter": ("Flask", flask_limiter),
     "django-ratelimit": ("Django", django_ratelimit),
 }
