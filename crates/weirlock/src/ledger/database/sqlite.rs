@@ -1,30 +1,78 @@
 //! The ledger in a file.
 
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rusqlite::types::{self, ValueRef};
-use rusqlite::{Connection, params_from_iter};
+use rusqlite::{Connection, OpenFlags, params_from_iter};
+use weirlock_table::system::try_lock_range;
 
 use super::session::{Driver, Session, Value};
 
 const TIME_FOR_A_LOCK: Duration = Duration::from_secs(10);
+const PAUSE_BETWEEN_TRIES: Duration = Duration::from_millis(2);
+/// The bytes of SQLite's RESERVED, PENDING and SHARED locks, in the order in which a writer takes them.
+const LOCKS: [Range<i32>; 3] =
+    [0x4000_0001..0x4000_0002, 0x4000_0000..0x4000_0001, 0x4000_0002..0x4000_0200];
 
-pub(super) fn open(path: &Path) -> Result<Session, String> {
-    let mut private = std::fs::File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut private, 0o600);
-    // SQLite reports whatever keeps the file from being made.
-    let _ = private.write(true).create_new(true).open(path);
-    let connection = Connection::open(path).map_err(|error| error.to_string())?;
-    connection.busy_timeout(TIME_FOR_A_LOCK).map_err(|error| error.to_string())?;
-    Ok(Session(Box::new(connection)))
+struct Sqlite {
+    connection: Connection,
+    /// It is dropped after the connection.
+    _lock: Option<File>,
 }
 
-impl Driver for Connection {
+pub(super) fn open(path: &Path) -> Result<Session, String> {
+    let lock = lock(path)?;
+    let connection = match lock {
+        Some(_) => Connection::open_with_flags_and_vfs(path, OpenFlags::default(), c"unix-none"),
+        None => Connection::open(path),
+    };
+    let connection = connection.map_err(|error| error.to_string())?;
+    connection.busy_timeout(TIME_FOR_A_LOCK).map_err(|error| error.to_string())?;
+    Ok(Session(Box::new(Sqlite { connection, _lock: lock })))
+}
+
+/// Takes SQLite's locks in its place. `None` means that SQLite must take them itself.
+///
+/// SQLite's own belong to the process. So a second copy of SQLite in the app, such as Python's
+/// `sqlite3`, wouldn't see them, and would roll back a transaction that is under way.
+fn lock(path: &Path) -> Result<Option<File>, String> {
+    let mut private = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut private, 0o600);
+    // SQLite reports whatever keeps the file from being used.
+    let Ok(file) = private.read(true).write(true).create(true).open(path) else { return Ok(None) };
+    if is_in_wal_mode(&file) {
+        return Ok(None);
+    }
+    let deadline = Instant::now() + TIME_FOR_A_LOCK;
+    for bytes in LOCKS {
+        loop {
+            match try_lock_range(&file, bytes.clone()) {
+                Ok(true) => break,
+                Ok(false) if Instant::now() < deadline => std::thread::sleep(PAUSE_BETWEEN_TRIES),
+                Ok(false) => return Err("database is locked".into()),
+                Err(_) => return Ok(None),
+            }
+        }
+    }
+    Ok(Some(file))
+}
+
+/// A backup tool may have switched the file to that mode, which has other locks.
+fn is_in_wal_mode(mut file: &File) -> bool {
+    const WRITE_VERSION: usize = 18;
+    let mut header = [0; WRITE_VERSION + 1];
+    file.read_exact(&mut header).is_ok() && header[WRITE_VERSION] == 2
+}
+
+impl Driver for Sqlite {
     fn query(&mut self, statement: &str, values: &[Value]) -> Result<Vec<Vec<Value>>, String> {
         let run = || {
-            let mut statement = self.prepare(statement)?;
+            let mut statement = self.connection.prepare(statement)?;
             let columns = statement.column_count();
             let rows = statement
                 .query_map(params_from_iter(values.iter().map(for_sqlite)), |row| {
@@ -37,12 +85,12 @@ impl Driver for Connection {
 
     fn begin(&mut self, writes: bool) -> Result<(), String> {
         let statement = if writes { "BEGIN IMMEDIATE" } else { "BEGIN" };
-        self.execute_batch(statement).map_err(|error| error.to_string())
+        self.connection.execute_batch(statement).map_err(|error| error.to_string())
     }
 
     fn create(&mut self, schema: &str) -> Result<(), String> {
         let statements = format!("BEGIN IMMEDIATE; {schema} COMMIT");
-        self.execute_batch(&statements).map_err(|error| error.to_string())
+        self.connection.execute_batch(&statements).map_err(|error| error.to_string())
     }
 }
 
