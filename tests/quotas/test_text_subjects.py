@@ -86,3 +86,19 @@ def test_a_subject_reads_the_same_in_a_check_and_in_a_command(store):
     assert shield.check_sync("9/hour", "x").remaining == 7
     shield.operator.ban("id:x")
     wait_until(lambda: shield.check_sync("9/hour", "id:x").verdict == "ban")
+
+
+@pytest.mark.parametrize("address", ["203.0.113.7", "ip:203.0.113.7", "2001:db8::7"])
+def test_the_policys_lists_apply_to_an_address(metered, address):
+    listed = ["203.0.113.0/24", "2001:db8::7"]
+    denying = metered(deny=listed)
+    # The second check with the same limit may take a shorter path.
+    assert all(denying.check_sync("9/minute", "198.51.100.1") for _ in range(2))
+    assert denying.check_sync("9/minute", address).verdict == "deny"
+    assert denying.charge_sync("calls", address).verdict == "deny"
+    assert denying.check_sync("9/minute", f"id:{address}")
+
+    allowing = metered("1/month", allow=listed)
+    assert all(allowing.check_sync("1/minute", address) for _ in range(3))
+    assert all(allowing.charge_sync("calls", address) for _ in range(3))
+    assert allowing.usage_sync(address)[0].used == 3

@@ -143,8 +143,7 @@ impl Visit {
     /// [`NoRequest`].
     pub fn outside_http(engine: &Arc<Engine>, subject: &str, cost: u64) -> Self {
         let policy = engine.source.followed(&engine.host);
-        let subject = Subject::of(subject, policy.ipv6_prefix);
-        Self::of(engine, Planner::outside_http(policy, subject, cost))
+        Self::of(engine, Planner::for_text(policy, subject, cost))
     }
 
     /// Starts a visit from a planner that has already read the request.

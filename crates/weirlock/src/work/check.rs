@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use weirlock_core::time::SECOND;
-use weirlock_core::{Charge, MAX_AMOUNT, Mode, Rule, Subject};
+use weirlock_core::{Charge, MAX_AMOUNT, Mode, Rule, Subject, SubjectKind};
 
 use super::{Origin, Work};
 use crate::visit::{Input, Visit, Who};
@@ -98,7 +98,13 @@ impl<'a> Check<'a> {
             && (policy.ban.is_none() && policy.mode == Mode::Enforce && policy.timezone.is_none())
             && (engine.host.entries.is_unused() && !engine.decider.is_off())
             && !engine.decider.held_rules.has(counter.rule_id);
-        let subject = is_plain.then(|| Subject::of(self.subject, policy.ipv6_prefix))?;
+        if !is_plain {
+            return None;
+        }
+        let subject = Subject::of(self.subject, policy.ipv6_prefix);
+        if subject.kind() == SubjectKind::Address && policy.has_lists() {
+            return None;
+        }
         engine.decider.admit(Charge::new(subject, counter, self.cost), last.second)
     }
 }

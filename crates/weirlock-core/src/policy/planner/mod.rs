@@ -19,6 +19,7 @@ use crate::abuse::challenge::{GATE, is_never_challenged};
 use crate::abuse::manual::Manual;
 use crate::internal::DecisionInternals;
 use crate::limit::counter::stable_hash;
+use crate::request::networks::canonical;
 use crate::request::part::Part;
 use crate::request::preflight::is_preflight;
 use crate::request::route::Matches;
@@ -152,6 +153,9 @@ impl Planner {
         let address = policy.proxies.client(request, forwarded.as_deref());
         let subject = Subject::address(address, policy.ipv6_prefix);
         let mut planner = Self::of(policy, subject, address.map(IpNet::from));
+        if let Some(address) = address {
+            planner.consult_lists(address);
+        }
         let policy = &planner.policy;
         planner.proxy_doubt =
             forwarded.and_then(|header| policy.proxies.doubt(peer, &header, address));
@@ -161,13 +165,11 @@ impl Planner {
         }
         let path = request.inner_path();
         let is_preflight = is_preflight(request, policy.credential_headers());
-        let denied = address.is_some_and(|address| policy.deny.contains(address));
-        planner.shadow_verdict = (denied && policy.mode == Mode::Shadow).then_some(Verdict::Deny);
-        planner.kind = if denied && policy.mode == Mode::Enforce {
+        planner.kind = if planner.kind == RequestKind::Denied {
             RequestKind::Denied
         } else if path.starts_with(GATE) && !is_preflight {
             RequestKind::Gate { is_submission: method == "POST" }
-        } else if address.is_some_and(|address| policy.allow.contains(address)) {
+        } else if planner.kind == RequestKind::Allowed {
             RequestKind::Allowed
         } else if policy.exempt.match_plainly(method, path)
             && request.path_with_encoded_slashes().is_none()
@@ -206,6 +208,20 @@ impl Planner {
         }
     }
 
+    /// The same for a subject that is given as `text`. The policy's lists apply to an address, as they
+    /// do to a request from there.
+    pub fn for_text(policy: Arc<Policy>, text: &str, cost: u64) -> Self {
+        let subject = Subject::of(text, policy.ipv6_prefix);
+        let mut planner = Self::outside_http(policy, subject, cost);
+        // The subject of an IPv6 address is its network, but a list may name the address alone.
+        if planner.addresses.is_some()
+            && let Ok(address) = text.trim_start_matches("ip:").trim().parse()
+        {
+            planner.consult_lists(canonical(address));
+        }
+        planner
+    }
+
     /// A planner for a check that the app's code makes during this request, and acts on by itself.
     pub fn aside(&self) -> Self {
         let kind =
@@ -220,7 +236,8 @@ impl Planner {
     /// Sets the amount and the labels for the next plan. A rule with its own cost ignores the
     /// amount.
     pub fn prepare(&mut self, amount: Option<Amount>, labels: Labels) {
-        (self.amount, self.labels) = (amount, labels);
+        self.amount = amount;
+        self.labels = labels;
     }
 
     /// The number that the charges of the next plan will have.
@@ -354,7 +371,8 @@ impl Planner {
                 }
             }
         };
-        (self.amount, self.plans) = (None, self.plans.saturating_add(1));
+        self.amount = None;
+        self.plans = self.plans.saturating_add(1);
         self.labels.clear();
         planned
     }

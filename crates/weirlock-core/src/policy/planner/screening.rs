@@ -1,5 +1,7 @@
 //! What the policy's lists and the operator's bans and allowances decide, before any limit.
 
+use std::net::IpAddr;
+
 use super::charges::Draft;
 use super::{PlanContext, Planned, Planner, RequestKind};
 use crate::abuse::manual::{Kind, Manual};
@@ -8,6 +10,20 @@ use crate::time::Millis;
 use crate::{Caller, Decision, Hold, Mode, Request, Rule, Subject, Verdict};
 
 impl Planner {
+    /// Applies the policy's `deny` and `allow` lists.
+    #[inline]
+    pub(super) fn consult_lists(&mut self, address: IpAddr) {
+        let is_denied = self.policy.deny.contains(address);
+        if is_denied && self.policy.mode == Mode::Shadow {
+            self.shadow_verdict = Some(Verdict::Deny);
+        }
+        if is_denied && self.policy.mode == Mode::Enforce {
+            self.kind = RequestKind::Denied;
+        } else if self.policy.allow.contains(address) {
+            self.kind = RequestKind::Allowed;
+        }
+    }
+
     /// Whether the policy or an operator has exempted the address from every limit.
     pub fn is_allowed(&self, context: &PlanContext<'_>) -> bool {
         self.allows(self.address, context)
