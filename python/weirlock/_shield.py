@@ -65,6 +65,8 @@ class Health:
     """The store's state, as this process sees it."""
 
     healthy: bool
+    ready: bool = True
+    """For a readiness probe: false until the keys that verify callers have been downloaded."""
     store: str
     """The store's URL, without credentials."""
     error: str | None
@@ -314,9 +316,10 @@ class Shield:
 
     def health(self) -> Health:
         """The store's state, for a health endpoint. This never waits for the store."""
-        store, error, degraded_for, warnings = self._door.engine.health()
+        ready, store, error, degraded_for, warnings = self._door.engine.health()
         return Health(
             healthy=error is None,
+            ready=ready,
             store=store,
             error=error,
             degraded_for=degraded_for,

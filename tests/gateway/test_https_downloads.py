@@ -1,10 +1,11 @@
 """The gateway fetches what its policy names over https, from a server that it can trust."""
 
 import signal
+from types import SimpleNamespace
 
 import pytest
 from rigs.gateway import ask
-from rigs.processes import wait_until
+from rigs.processes import free_port, wait_until
 from rigs.publisher import Publisher
 from rigs.redis import certificates
 from rigs.site import tier_of
@@ -83,3 +84,13 @@ def test_a_policys_last_good_copy_serves_a_restart(start, stack, fault):
     gateway.wait_for_log("its last good copy stays")
     gateway.kill()
     assert ask(start("--policy", publisher.url, limit=None)).headers["x-ratelimit-limit"] == "77"
+
+
+def test_it_is_ready_only_once_it_has_the_keys(start, publishers, tls):
+    admin = SimpleNamespace(port=free_port())
+    publishers[1].status = 500
+    gateway = start("--admin", admin.port, limit=None, env={"SSL_CERT_FILE": str(tls.ca)})
+    assert [ask(admin, path).status_code for path in ("/health", "/ready")] == [200, 503]
+    publishers[1].status = 200
+    wait_until(lambda: ask(admin, "/ready").status_code == 200)
+    assert standing(gateway) == ("pro", 403)

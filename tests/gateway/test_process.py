@@ -58,7 +58,7 @@ def test_sigterm_drains_and_drops_no_request(start, upstream, begin):
         gateway.popen.terminate()
         assert all(endings)
     wait_until(lambda: not accepts(gateway.port))
-    assert ask(admin, "/health").status_code == 503
+    assert [ask(admin, path).status_code for path in ("/health", "/ready")] == [503, 503]
 
     upstream.release("drain")
     assert (receive(held).json(), stream.read()) == ("drain", b"data: first\n\ndata: last\n\n")
@@ -100,6 +100,7 @@ def test_it_serves_and_says_so_while_redis_is_down(start, redis):
     wait_until(lambda: ask(gateway).status_code == 429)
     health = ask(admin, "/health")
     assert (health.status_code, health.json()["healthy"]) == (200, False)
+    assert ask(admin, "/ready").status_code == 200
 
 
 def test_every_line_of_a_json_log_is_json(start, tmp_path):

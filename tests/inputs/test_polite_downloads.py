@@ -138,7 +138,7 @@ def test_loopback_is_not_asked_through_a_proxy(start, monkeypatch):
 def test_health_fails_until_the_keys_have_come_and_then_only_warns(publisher, start, rate_limits):
     publisher.status, publisher.body = 500, jwks(KEY)
     shield = start("keys").shield
-    assert not shield.health().healthy
+    assert (shield.health().healthy, shield.health().ready) == (False, False)
     assert "its callers count as anonymous" in shield.health().error
     publisher.status = 200
     wait_until(lambda: rate_limits.advance(10) or shield.health().healthy)
@@ -149,7 +149,7 @@ def test_health_fails_until_the_keys_have_come_and_then_only_warns(publisher, st
     assert warnings() == []
     publisher.status = 500
     wait_until(lambda: rate_limits.advance(300) or warnings())
-    assert shield.health().healthy
+    assert (shield.health().healthy, shield.health().ready) == (True, True)
 
 
 def test_the_policy_itself_may_be_a_url(publisher, table, rate_limits):

@@ -1,4 +1,4 @@
-//! The admin port: `/health` and `/metrics`.
+//! The admin port: `/health`, `/ready` and `/metrics`.
 
 use std::convert::Infallible;
 
@@ -17,10 +17,13 @@ pub(crate) fn start(admin: Server, shield: &Shield, gateway: &Server) {
     let is_draining = gateway.is_draining();
     tokio::spawn(admin.run_for_good(move |request: Request<Incoming>| {
         let response = match request.uri().path() {
-            "/health" if is_draining() => problem(503, "The gateway is shutting down"),
+            "/health" | "/ready" if is_draining() => problem(503, "The gateway is shutting down"),
+            "/ready" if !shield.health().is_ready() => {
+                problem(503, "The keys that verify callers have not been downloaded yet")
+            }
             // The status is 200 even while the store is down: that is no reason to restart the
             // gateway.
-            "/health" => {
+            "/health" | "/ready" => {
                 let health = shield.health();
                 json(&json!({
                     "healthy": health.is_healthy(),
@@ -31,7 +34,7 @@ pub(crate) fn start(admin: Server, shield: &Shield, gateway: &Server) {
                 }))
             }
             "/metrics" => content("text/plain; version=0.0.4; charset=utf-8", shield.metrics()),
-            _ => problem(404, "The admin port has /health and /metrics"),
+            _ => problem(404, "The admin port has /health, /ready and /metrics"),
         };
         std::future::ready(Ok::<_, Infallible>(response))
     }));

@@ -120,11 +120,11 @@ impl Engine {
         py.detach(|| self.inner().warm_up().map(Pending::wait));
     }
 
-    fn health(&self, py: Python<'_>) -> (String, Option<String>, Option<f64>, Vec<String>) {
+    fn health(&self, py: Python<'_>) -> (bool, String, Option<String>, Option<f64>, Vec<String>) {
         let health = self.shield.health();
         self.deliver_events(py);
         let degraded_for = health.degraded_for.map(|time| time.as_secs_f64());
-        (health.store, health.error, degraded_for, health.warnings)
+        (health.is_ready(), health.store, health.error, degraded_for, health.warnings)
     }
 
     fn finish(&self, py: Python<'_>) {

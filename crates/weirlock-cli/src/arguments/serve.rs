@@ -29,7 +29,7 @@ pub(crate) struct Serve {
     /// The limit for every client, such as 100/minute, in place of the policy's
     #[arg(long)]
     pub(crate) limit: Option<String>,
-    /// Serve /health and /metrics on this address or port
+    /// Serve /health, /ready and /metrics on this address or port
     #[arg(long, value_name = "ADDR", value_parser = address)]
     pub(crate) admin: Option<SocketAddr>,
     /// How many threads serve requests [default: one for each core]

@@ -27,12 +27,19 @@ pub struct Health {
     pub degraded_for: Option<Duration>,
     /// What works now, but may lose counts or stop the wrong clients. Each says how to fix it.
     pub warnings: Vec<String>,
+    has_keys: bool,
 }
 
 impl Health {
     /// Whether the store works, and the policy has the keys that verify its callers.
     pub fn is_healthy(&self) -> bool {
         self.error.is_none()
+    }
+
+    /// Whether this process should get traffic, for a readiness probe. It is false until the keys that
+    /// verify callers have been downloaded. An outage of the store leaves it true.
+    pub fn is_ready(&self) -> bool {
+        self.has_keys
     }
 }
 
@@ -132,6 +139,7 @@ impl StoreHealth {
             error: of_store.or_else(|| self.warning(Concern::NoKeys)),
             degraded_for: outage.as_ref().map(|outage| outage.since.elapsed()),
             warnings: self.warnings.load().values().cloned().collect(),
+            has_keys: !self.has_warning(Concern::NoKeys),
         }
     }
 
