@@ -10,7 +10,8 @@ use crate::{Decision, Error};
 /// until it is settled, and any concurrent slots.
 ///
 /// Dropping it frees the slots, and settles at the sum of the calls of [`Self::spend`]. If you
-/// called neither `spend` nor `settle`, the whole worst case is paid.
+/// called neither `spend` nor `settle`, the whole worst case is paid, unless the thread is panicking.
+/// So call `spend(0)` first if an early return or a cancellation should cost nothing.
 pub struct Held {
     pub(super) visit: Visit,
     pub(super) reserved: Reserved<'static>,
@@ -47,6 +48,14 @@ impl Held {
     /// provider's own 429. New charges wait under `max_wait`, or are refused.
     pub fn pause(&self, length: Duration) -> Result<(), Error> {
         self.visit.pause(self.reserved, length)
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.spend(0);
+        }
     }
 }
 
