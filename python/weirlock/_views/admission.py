@@ -69,11 +69,11 @@ class Admission:
             raise failure
 
     def respond(self, status: int, headers: list[tuple[str, str]]) -> list[tuple[str, str]]:
-        """Take in the response's status, and return its headers with Weirlock's."""
+        """Take in the response's status, and return the headers that Weirlock adds."""
         self.has_responded = True
         self._trace()
         discard_refused_upload(self.state, status)
-        return self.visit.start_wsgi_response(status, headers)
+        return self.visit.start_wsgi_response(status, headers)[len(headers) :]
 
     def fail(self) -> None:
         self.visit.responded(500)

@@ -1,7 +1,6 @@
 """Deciding on Django's requests."""
 
 import inspect
-from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -45,15 +44,16 @@ async def _awaited(found: Any) -> Any:
 
 def signed_in(request: Any) -> Caller | None:
     user = getattr(request, "user", None)
-    has_credential = (
-        settings.SESSION_COOKIE_NAME in request.COOKIES or "Authorization" in request.headers
-    )
     # A look at a stranger's session would add `Vary: Cookie` to every public page.
-    if type(user) is SimpleLazyObject and not has_credential:
+    if type(user) is SimpleLazyObject and not _has_credential(request):
         return None
     if not getattr(user, "is_authenticated", False) or getattr(user, "pk", None) is None:
         return None
     return Caller(str(request.user.pk))
+
+
+def _has_credential(request: Any) -> bool:
+    return "HTTP_AUTHORIZATION" in request.META or settings.SESSION_COOKIE_NAME in request.COOKIES
 
 
 def admit(door: Door, request: Any) -> Admission:
@@ -82,10 +82,9 @@ def answer(request: Any, stop: Stop) -> Any:
 
 def respond(admission: Admission, response: HttpResponse) -> bool:
     """Add Weirlock's headers. Return whether the admission ends only with the response's body."""
-    headers = admission.respond(response.status_code, list(response.items()))
-    for name, value in _joined(headers).items():
-        if response.get(name) != value:
-            response[name] = value
+    for name, value in admission.respond(response.status_code, list(response.items())):
+        # Django has one value for each name.
+        response[name] = f"{response[name]}, {value}" if name in response else value
     if not (response.streaming and admission.visit.has_open_charges()):
         return False
     if response.is_async:
@@ -93,15 +92,6 @@ def respond(admission: Admission, response: HttpResponse) -> bool:
     else:
         response.streaming_content = Stream(response.streaming_content, admission)
     return True
-
-
-def _joined(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """Django has one value for each name."""
-    joined: dict[str, str] = {}
-    for name, value in headers:
-        name = name.lower()
-        joined[name] = f"{joined[name]}, {value}" if name in joined else value
-    return joined
 
 
 def _give_body(request: Any, visit: Visit) -> None:

@@ -77,10 +77,9 @@ class _Extension:
     def process(self, response: Response) -> Response:
         response = self._process(response)
         if admission := Admission.of(self._door, request):
-            headers = admission.respond(response.status_code, list(response.headers))
-            response.headers.clear()
-            response.headers.extend(headers)
-            if response.is_streamed and admission.visit.has_open_charges():
+            for name, value in admission.respond(response.status_code, list(response.headers)):
+                response.headers.add(name, value)
+            if admission.visit.has_open_charges() and response.is_streamed:
                 response.response = Stream(response.response, admission)
             else:
                 admission.finish()
