@@ -156,7 +156,7 @@ class Engine:
     def warm_up(self) -> None:
         """Block until the store has connected, or the time for connecting has run out."""
 
-    def health(self) -> tuple[str, str | None, float | None, list[str]]: ...
+    def health(self) -> tuple[bool, str, str | None, float | None, list[str]]: ...
     def finish(self) -> None: ...
     def has_overdue_events(self) -> bool:
         """Whether events have been waiting since the last call of this."""
@@ -220,7 +220,10 @@ class Visit:
         """A visit that waits for the store's answers to this one's settlements, if any are due."""
 
     def aside(self) -> Visit:
-        """Make a visit for work during this request. Its decisions don't affect the response."""
+        """Make a visit for work during this request. Its decisions don't refuse the request."""
+
+    def show(self, aside: Visit) -> None:
+        """Have the response's quota headers describe the limits that `aside` has met."""
 
     def charge(
         self,

@@ -1,7 +1,10 @@
 """A meter's own headers, and a rule's `headers` and `status`."""
 
+from functools import partial
+
+import anyio
 import pytest
-from fastapi import Depends, Response
+from fastapi import Depends, Request, Response
 from rigs.asgi import call, ok, shielded
 
 from weirlock import PolicyError, Shield
@@ -75,3 +78,53 @@ def test_a_route_with_quota_headers_of_its_own_gets_no_mixture():
     response = call(app, "/relayed")
     assert quota_headers(response) == {"remaining": 4999}
     assert "x-ratelimit-reset" not in response.headers
+
+
+async def by_charge(shield, request):
+    await shield.charge("tokens", request, cost=600)
+
+
+async def by_charge_sync(shield, request):
+    await anyio.to_thread.run_sync(partial(shield.charge_sync, "tokens", request, cost=600))
+
+
+async def by_hold(shield, request):
+    async with shield.hold("tokens", request, cost=600):
+        pass
+
+
+@pytest.mark.parametrize("use", [by_charge, by_charge_sync, by_hold])
+def test_a_charge_to_a_request_gives_the_headers_that_reserve_gives(use):
+    app, shield = shielded(limit="60/minute", rules=[TOKENS])
+
+    @app.get("/chat")
+    async def chat(request: Request):
+        await use(shield, request)
+
+    reserved = call(metered(limit="60/minute"), "/chat")
+    assert quota_headers(call(app, "/chat")) == quota_headers(reserved)
+    assert quota_headers(call(app, "/chat"))["remaining-tokens"] == 400
+
+
+def test_a_check_of_a_request_shows_its_limit_and_leaves_the_answer_to_the_app():
+    app, shield = shielded(limit="60/minute")
+
+    @app.get("/mail")
+    async def mail(request: Request):
+        return bool(await shield.check("1/hour", request)), shield.decision(request).remaining
+
+    first, second = call(app, "/mail"), call(app, "/mail")
+    assert (first.json(), second.json()) == ([True, 59], [False, 58])
+    assert quota_headers(first) == quota_headers(second) == {"limit": 1, "remaining": 0}
+    assert (second.status_code, second.headers.get("retry-after")) == (200, None)
+
+
+def test_a_charge_to_another_subject_stays_out_of_the_headers():
+    app, shield = shielded(rules=[TOKENS])
+
+    @app.get("/chat")
+    async def chat():
+        return bool(await shield.charge("tokens", "user:other", cost=600))
+
+    response = call(app, "/chat")
+    assert (response.json(), quota_headers(response)) == (True, {})

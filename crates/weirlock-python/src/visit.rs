@@ -206,6 +206,10 @@ impl AsgiVisit {
         Ok(Self::new(self.engine.bind(py), self.inner.aside(), Next::Proceed, Some(request)))
     }
 
+    fn show(&mut self, aside: &Self) {
+        self.inner.show(&aside.inner);
+    }
+
     fn decide(
         this: &Bound<'_, Self>,
         rule: &Rule,

@@ -147,3 +147,33 @@ async fn a_rule_that_always_challenges_opens_the_gate() {
     let app = behind(shield.layer().rule(Rule::new("signup").challenge_always()).unwrap());
     assert_eq!(statuses(&app, ["/", "/.weirlock/pass"]).await, [429, 200]);
 }
+
+const TOKENS: &str = "rule = [{ name = 'plan', meter = 'tokens', limit = '100/month' }]";
+
+#[tokio::test]
+async fn a_charge_to_a_request_gives_its_response_the_meters_headers() {
+    let shield = shield(TOKENS);
+    let layer = shield.layer();
+    let chat = async move |parts: http::request::Parts| {
+        shield.hold("tokens", &parts).cost(10).await.unwrap().settle(10);
+        shield.charge("tokens", &parts).cost(30).await.unwrap();
+    };
+    let response = send(&Router::new().route("/", get(chat)).layer(layer), request("/")).await;
+    assert_eq!(response.headers()["x-ratelimit-remaining-tokens"], "60");
+}
+
+#[test]
+fn a_hold_that_a_panic_drops_costs_only_what_was_spent() {
+    let shield = shield(TOKENS);
+    for spent in [None, Some(7)] {
+        let held = shield.hold("tokens", "user:ann").cost(50).blocking().unwrap();
+        let job = std::thread::spawn(move || {
+            if let Some(spent) = spent {
+                held.spend(spent);
+            }
+            panic!("the job fails with {held:?}");
+        });
+        assert!(job.join().is_err());
+    }
+    assert_eq!(shield.usage_blocking("user:ann").unwrap()[0].remaining, 93);
+}

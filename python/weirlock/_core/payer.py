@@ -19,7 +19,15 @@ def visit_for(door: Door, payer: Payer) -> Visit:
         return Visit.for_payer(door.engine, payer)
     if is_request(payer):
         return door.visit_of(payer).aside()
-    raise TypeError(f"give a request, a Caller or a subject as a str, not {type(payer).__name__}")
+    hint = ": an anonymous client has no Caller, so give its request" if payer is None else ""
+    kind = type(payer).__name__
+    raise TypeError(f"give a request, a Caller or a subject as a str, not {kind}{hint}")
+
+
+def show_in_headers(door: Door, visit: Visit, payer: Payer) -> None:
+    """If the payer is a request, give its response the quota headers of the visit's decision."""
+    if not isinstance(payer, Caller | str) and (of_request := state_of(payer).get(door.key)):
+        of_request.show(visit)
 
 
 async def find_payer(door: Door, visit: Visit, payer: Payer) -> None:

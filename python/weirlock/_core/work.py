@@ -11,7 +11,7 @@ from weirlock import _native
 from weirlock._core.door import Door
 from weirlock._core.driver import PROCEED, drive, drive_blocking
 from weirlock._core.frameworks import refusal_of
-from weirlock._core.payer import Payer, find_payer, find_payer_blocking, visit_for
+from weirlock._core.payer import Payer, find_payer, find_payer_blocking, show_in_headers, visit_for
 from weirlock._core.reservation import Reservation
 from weirlock._native import Decision, Rule, Visit
 
@@ -75,14 +75,18 @@ async def decide(door: Door, payer: Payer, begin: Begin) -> Decision:
     visit = visit_for(door, payer)
     await find_payer(door, visit, payer)
     begin(visit)
-    return await _finish(door, visit)
+    decision = await _finish(door, visit)
+    show_in_headers(door, visit, payer)
+    return decision
 
 
 def decide_blocking(door: Door, payer: Payer, begin: Begin) -> Decision:
     visit = visit_for(door, payer)
     find_payer_blocking(door, visit, payer)
     begin(visit)
-    return _finish_blocking(visit)
+    decision = _finish_blocking(visit)
+    show_in_headers(door, visit, payer)
+    return decision
 
 
 async def _finish(door: Door, visit: Visit) -> Decision:
@@ -160,6 +164,7 @@ class Hold:
         self._was_entered = True
 
     def _granted(self, reservation: Reservation) -> Reservation:
+        show_in_headers(self._door, self._visit, self._payer)
         if self._visit.next != PROCEED:
             raise refusal_of(self._visit)
         return reservation

@@ -295,6 +295,9 @@ pub trait DecisionInternals: Sized {
 
     /// Combines this decision with a `later` one on the same request. The later verdict wins.
     fn merge(&mut self, later: Self);
+
+    /// Has the quota headers describe the limits of an `other` decision too. Nothing else changes.
+    fn show(&mut self, other: &Self);
 }
 
 impl DecisionInternals for Decision {
@@ -363,6 +366,10 @@ impl DecisionInternals for Decision {
             }),
             ..Self::default()
         }
+    }
+
+    fn show(&mut self, other: &Self) {
+        self.figures = Some(Figures::merged(self, other));
     }
 
     fn merge(&mut self, later: Self) {

@@ -87,6 +87,10 @@ impl Visit {
         Some((aside, next))
     }
 
+    pub(crate) fn show(&self, aside: &visit::Visit) {
+        self.inner().show(aside);
+    }
+
     /// The verified caller, if there is one.
     pub fn caller(&self) -> Option<Caller> {
         self.inner().caller().cloned()

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use weirlock_core::internal::CallerInternals;
+use weirlock_core::internal::{CallerInternals, DecisionInternals};
 use weirlock_core::text::quoted;
 use weirlock_core::{Caller, Planner, Request, Rule, Subject};
 
@@ -69,12 +69,17 @@ impl Visit {
         (visit, next)
     }
 
-    /// A separate visit for work that the app does for this request. Its decisions don't affect the
-    /// response. Call [`Self::find_payer`] on it.
+    /// A separate visit for work that the app does for this request. Its decisions don't refuse the
+    /// request. Call [`Self::find_payer`] on it first, and [`Self::show`] once it has decided.
     pub fn aside(&self) -> Self {
         let caller = self.caller.clone();
         let caller_source = self.caller_source;
         Self { caller, caller_source, ..Self::of(&self.engine, self.planner.aside()) }
+    }
+
+    /// Has the response's quota headers describe the limits that an [`aside`](Self::aside) has met.
+    pub fn show(&mut self, aside: &Self) {
+        self.decision.show(&aside.decision);
     }
 
     /// Finds the request's caller, if no decision has needed it so far. `can_ask`: the door can ask

@@ -147,6 +147,7 @@ impl Metering<'_, Held> {
 }
 
 pub(super) fn granted(mut work: Work<'_>, reserved: Reserved<'static>) -> Result<Held, Error> {
+    work.show();
     if !work.visit.decision().is_allowed() {
         return Err(Error::Refused(work.visit.decision().clone().into()));
     }

@@ -68,6 +68,7 @@ impl Work<'_> {
     async fn pay(&mut self, input: Input) {
         let next = self.begin(input);
         self.run(next).await;
+        self.show();
         self.visit.close();
         if let Some(settlement) = self.visit.settlement() {
             settlement.answer().await;
@@ -77,11 +78,22 @@ impl Work<'_> {
     fn decide_blocking(mut self, input: Input) -> Decision {
         let next = self.begin(input);
         self.run_blocking(next);
+        self.show();
         self.visit.close();
         if let Some(settlement) = self.visit.settlement() {
             settlement.wait();
         }
         self.visit.decision().clone()
+    }
+
+    /// Gives the request's response the quota headers of this work's decision.
+    fn show(&self) {
+        #[cfg(feature = "tower")]
+        if let Some(parts) = self.origin.0
+            && let Some(visit) = parts.extensions.get::<crate::tower::Visit>()
+        {
+            visit.show(&self.visit);
+        }
     }
 
     /// Lets a reservation stand as that of a request that has succeeded.
