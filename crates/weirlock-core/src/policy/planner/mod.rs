@@ -2,94 +2,27 @@
 
 mod billing;
 mod charges;
+mod inputs;
 mod pages;
+mod plans;
 mod scoring;
 mod screening;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use ipnet::IpNet;
 use smallvec::SmallVec;
 
-use self::charges::Draft;
+pub use self::inputs::{Amount, CallerTerms, PlanContext};
 pub use self::pages::OVERDRAFT;
-use crate::abuse::bots::{Signals, Site, Surge};
-use crate::abuse::challenge::{GATE, is_never_challenged};
-use crate::abuse::manual::Manual;
-use crate::internal::DecisionInternals;
-use crate::limit::counter::stable_hash;
+pub use self::plans::Planned;
+use crate::abuse::bots::{Signals, Site};
+use crate::abuse::challenge::GATE;
 use crate::request::networks::canonical;
 use crate::request::part::Part;
 use crate::request::preflight::is_preflight;
 use crate::request::route::Matches;
-use crate::time::Millis;
-use crate::{
-    BanCheck, Caller, Charge, Decision, Hold, Initiator, Labels, Mode, Plan, Policy, ProxyDoubt,
-    Request, Rule, Subject, Verdict,
-};
-
-/// What planning needs to know beyond the policy.
-pub struct PlanContext<'a> {
-    /// The operators' bans and allowances, if there are any.
-    pub manual: Option<&'a Manual>,
-    /// This host's time.
-    pub now: Millis,
-    /// Called with a warning when a caller doesn't get the limit that was meant for them.
-    pub warn: &'a dyn Fn(String),
-    /// Whether a login route is under attack.
-    pub is_surging: &'a dyn Fn(&Surge) -> bool,
-    /// Is told what each rule gives a verified caller.
-    pub record_terms: &'a dyn Fn(CallerTerms<'_>),
-}
-
-/// What a rule gives a verified caller, which the count doesn't show.
-#[derive(Debug, Clone, Copy)]
-pub struct CallerTerms<'a> {
-    /// The caller, or their group if the count is that group's.
-    pub subject: Subject,
-    /// The rule.
-    pub rule: &'a Rule,
-    /// The caller's tier. `None` if the rule has the same limits for all.
-    pub tier: Option<&'a str>,
-    /// The limits in force, which may be the caller's own.
-    pub counters: &'a [Arc<crate::Counter>],
-}
-
-/// What to do about a request.
-#[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "a box would cost each request an allocation")]
-pub enum Planned {
-    /// No store is needed.
-    Decided(Decision),
-    /// Ask the store.
-    Ask(Plan),
-}
-
-/// An amount that the app's code charges.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Amount {
-    /// How much.
-    pub cost: u64,
-    /// Whether `cost` is a reservation: a worst case, which is settled later.
-    pub is_reserved: bool,
-    /// Whether it has been used already, and so is never refused.
-    pub is_forced: bool,
-    /// A hash of the app's id for the charge, or 0.
-    id: u64,
-}
-
-impl Amount {
-    /// A plain charge of `cost`.
-    pub fn new(cost: u64) -> Self {
-        Self { cost, ..Self::default() }
-    }
-
-    /// Gives it an id, under which it counts once for each payer.
-    pub fn set_id(&mut self, id: &str) {
-        self.id = stable_hash(&[id.as_bytes()]).max(1);
-    }
-}
+use crate::{Caller, Charge, Initiator, Labels, Policy, ProxyDoubt, Request, Subject, Verdict};
 
 /// Applies the policy to one request, and makes its plans.
 ///
@@ -342,136 +275,6 @@ impl Planner {
     /// Whether [`Self::note_unlisted_proxy`] was called.
     pub fn is_behind_unlisted_proxy(&self) -> bool {
         self.is_behind_unlisted_proxy
-    }
-
-    /// Plans the matching rules of the policy and the route's own `rules`.
-    ///
-    /// Call it again for rules that can only be decided later. Nothing is charged twice.
-    pub fn plan<'a>(
-        &mut self,
-        request: &impl Request,
-        caller: Option<&Caller>,
-        rules: impl ExactSizeIterator<Item = &'a Rule>,
-        context: &PlanContext<'_>,
-    ) -> Planned {
-        // A caller stays identified in later plans, so their address's automatic ban can't hit
-        // them.
-        self.client = caller.map_or(self.client, |caller| caller.subject);
-        let is_forced = self.amount.is_some_and(|amount| amount.is_forced);
-        let planned = match self.screen(self.client, rules.len() > 0, context) {
-            _ if is_forced || self.kind == RequestKind::Allowed => {
-                self.plan_without_refusals(request, caller, rules, context)
-            }
-            Some(decision) => Planned::Decided(decision),
-            None => {
-                let mut draft = self.draft(request, caller, rules, context);
-                match self.complete(&mut draft) {
-                    Some(decision) => Planned::Decided(decision),
-                    None => Planned::Ask(draft.plan),
-                }
-            }
-        };
-        self.amount = None;
-        self.plans = self.plans.saturating_add(1);
-        self.labels.clear();
-        planned
-    }
-
-    /// A plan that reads each enforced limit of the client and its groups, and charges nothing.
-    /// `rules` are further rules, which the policy doesn't have.
-    pub fn plan_usage(
-        &self,
-        request: &impl Request,
-        caller: Option<&Caller>,
-        rules: &[Arc<Rule>],
-        context: &PlanContext<'_>,
-    ) -> Plan {
-        let mut draft = Draft::default();
-        let facts = self.facts(request, caller);
-        // These are a request's limits, wherever the question comes from.
-        let planner = Self { is_http: true, part: None, is_of_open_page: false, ..self.clone() };
-        for rule in self.policy.rules.iter().chain(rules).filter(|r| !self.is_shadow(r, context)) {
-            if let Some(subject) = rule.selector.own_subject(&facts) {
-                planner.add_for(&subject.into(), &facts.client, &mut draft, rule, caller, context);
-            }
-        }
-        let mut seen = HashSet::new();
-        let charges = || draft.plan.charges.iter().filter(|c| c.hold != Some(Hold::Slot));
-        // A customer who has a rate under a rule isn't listed as unlimited there too.
-        let is_listed = |charge: &&Charge| {
-            let is_limit_beside = |other: &Charge| {
-                other.counter.rule_id == charge.counter.rule_id && !other.is_unlimited()
-            };
-            !charge.is_unlimited() || !charges().any(is_limit_beside)
-        };
-        let listed = charges().filter(is_listed);
-        listed.filter(|c| seen.insert((c.subject, c.counter.id))).map(Charge::look).collect()
-    }
-
-    #[inline]
-    fn draft<'a>(
-        &self,
-        request: &impl Request,
-        caller: Option<&Caller>,
-        rules: impl Iterator<Item = &'a Rule>,
-        context: &PlanContext<'_>,
-    ) -> Draft {
-        let mut draft = Draft::default();
-        let facts = self.facts(request, caller);
-        let mut add = |rule| self.add(&mut draft, rule, &facts, context);
-        match self.kind {
-            RequestKind::Preflight => add(&self.policy.preflight),
-            RequestKind::Gate { is_submission: true } => add(&self.policy.submissions),
-            RequestKind::Gate { .. } => {}
-            _ => {
-                self.matches.iter().for_each(|&index| add(&self.policy.rules[index]));
-                rules.for_each(|rule| self.add(&mut draft, rule, &facts, context));
-            }
-        }
-        if self.plans == 0 {
-            self.score(&mut draft, &facts, context);
-        }
-        if draft.wants_pass != [false; 2] && is_never_challenged(request) {
-            draft.wants_pass = [false; 2];
-        }
-        draft
-    }
-
-    /// Finishes the plan. Returns the decision, if that needs no store.
-    #[inline]
-    fn complete(&mut self, draft: &mut Draft) -> Option<Decision> {
-        self.matches.clear();
-        self.demanding_rule = draft.demanding_rule.take();
-        if draft.is_denied[1] {
-            self.hold_back(Verdict::Deny);
-        }
-        if draft.is_denied[0] {
-            return Some(Decision::refusal(Verdict::Deny, None));
-        } else if draft.has_too_many_keys {
-            return Some(Decision::refusal(Verdict::Throttle, None));
-        } else if self.plans == 0 {
-            self.scored = draft.plan.scoring.as_ref().map(|scoring| scoring.client);
-            // A wrong credential has been counted now.
-            self.signals.iter_mut().for_each(|signals| signals.failed = None);
-        }
-        self.apply_risk(draft);
-        self.messages.append(&mut draft.messages);
-        let plan = &mut draft.plan;
-        self.charged.extend(plan.charges.iter().map(|c| (c.counter.id, c.subject, c.cost)));
-        let enforced = self.policy.mode == Mode::Enforce || plan.charges.iter().any(|c| !c.shadow);
-        let is_spared = |subject| self.is_behind_unlisted_proxy && subject == self.address;
-        let client = self.client();
-        if let Some(ban_policy) = self.policy.ban
-            && enforced
-            && !is_spared(client)
-        {
-            let address = Some(self.client).filter(|&own| own != client && !is_spared(own));
-            plan.ban_check = Some(BanCheck { client, address, ban_policy, unreported: None });
-        }
-        plan.is_empty().then(|| match plan.lacks_pass {
-            true => Decision::refusal(Verdict::Challenge, None),
-            false => Decision::default(),
-        })
     }
 
     /// The name of the rule that has refused the latest plan with this `verdict`, whatever any count

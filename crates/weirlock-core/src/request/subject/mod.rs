@@ -1,18 +1,20 @@
 //! Subjects: whom a count or a ban belongs to.
 
-use std::borrow::Cow;
+mod read;
+mod rule_keys;
+
 use std::fmt::{self, Write};
 use std::net::IpAddr;
 
 use arrayvec::ArrayString;
 use ipnet::IpNet;
 use sha2::{Digest, Sha256};
-use siphasher::sip::SipHasher13;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
+pub(crate) use self::rule_keys::escape_value;
 use super::networks::{canonical, parse_network};
-use crate::text::{Mistake, is_invisible, quoted};
+use crate::text::is_invisible;
 
 const MAX_ID_LENGTH: usize = 64;
 const MAX_ACCOUNT_LENGTH: usize = 4096;
@@ -89,17 +91,6 @@ impl Subject {
         }
     }
 
-    /// Reads `everyone` or `tier:NAME`, which [`Self::parse`] doesn't.
-    pub fn parse_each(text: &str) -> Option<Self> {
-        let (kind, name) = text.split_once(':').unwrap_or((text, ""));
-        match (kind.trim().to_ascii_lowercase().as_str(), name.trim()) {
-            ("everyone", "") => Some(Self::everyone()),
-            ("tier", name) if ends_in_digest(name, '#') => Self::stored(&format!("tier:{name}")),
-            ("tier", name) if !name.is_empty() => Some(Self::tier(name)),
-            _ => None,
-        }
-    }
-
     /// An IPv4 address, or an IPv6 network of `ipv6_prefix` bits. No address gives `ip:unknown`.
     pub fn address(address: Option<IpAddr>, ipv6_prefix: u8) -> Self {
         match address.map(canonical) {
@@ -143,59 +134,6 @@ impl Subject {
 
     pub(crate) fn group(kind: &str, name: &str) -> Self {
         Self::named("group", &format!("{kind}/{name}"))
-    }
-
-    /// The values of a rule's `by`.
-    pub(crate) fn composite(values: &str) -> Self {
-        Self::named("by", if values.is_empty() { "|" } else { values })
-    }
-
-    /// This `by:` subject as a digest, because its values may be credentials. If a `client` is
-    /// among the values, its start stays readable.
-    pub(crate) fn hidden(&self, client: Option<&str>) -> Self {
-        let start = readable_start(client.unwrap_or_default());
-        let digest = digest(self.0.as_bytes()) & !0xff | u128::from(self.shard());
-        Self::format(format_args!("by:{start}{HIDDEN}{digest:032x}"))
-    }
-
-    /// Whether this is a [hidden](Self::hidden) key.
-    pub fn is_hidden(&self) -> bool {
-        self.0.contains(HIDDEN)
-    }
-
-    /// Whether this `by:` subject has `client` among its values.
-    pub fn is_key_of(&self, client: &Self) -> bool {
-        let values = self.0.strip_prefix("by:").unwrap_or_default();
-        match values.split_once(HIDDEN) {
-            Some((start, _)) => start == readable_start(client.as_str()),
-            None => values.split('|').any(|value| value == client.as_str()),
-        }
-    }
-
-    /// The subjects that a rule may count by, if the `values` of its key are as a person has typed
-    /// them. Those that are hidden come first.
-    pub fn keys_for(values: &str) -> Vec<Self> {
-        let is_client = |value: &&str| Self::parse(value, 128).is_ok() && value.contains(':');
-        let client = if values.contains('|') { values.split('|').find(is_client) } else { None };
-        // A single value may itself hold the characters that a key escapes.
-        let plain = [Self::composite(values), Self::composite(&escape_value(values))];
-        let of_client = client.map(|client| plain[0].hidden(Some(client)));
-        let mut keys = Vec::from_iter(of_client);
-        keys.extend(plain.map(|key| key.hidden(None)).into_iter().chain(plain));
-        keys.dedup();
-        keys
-    }
-
-    /// One of 256 shards, by which a store may spread subjects over servers. A hidden key ends in
-    /// the shard of its plain text, so that one atomic step can carry its former count over.
-    pub fn shard(&self) -> u8 {
-        if self.0.starts_with("by:")
-            && let Some((_, digits)) = self.0.split_once(HIDDEN)
-            && let Ok(digest) = u128::from_str_radix(digits, 16)
-        {
-            return digest as u8;
-        }
-        SipHasher13::new().hash(self.0.as_bytes()) as u8
     }
 
     /// Whether this is a `group:` or `by:` subject. Rules count by those, but they send no
@@ -260,79 +198,6 @@ impl Subject {
         Self::format(format_args!("{kind}:{}#{:032x}", readable_start(id), digest(id.as_bytes())))
     }
 
-    /// The subject for any `text` that the app's code gives. Unlike [`Self::parse`], it never
-    /// fails: unknown text becomes `id:<text>`, so `x` and `id:x` are one subject.
-    pub fn of(text: &str, ipv6_prefix: u8) -> Self {
-        if let Some(id) = text.strip_prefix("user:") {
-            return Self::user(id);
-        } else if let Some(id) = text.strip_prefix("id:") {
-            return Self::named("id", id);
-        }
-        match text.strip_prefix("key:") {
-            Some(digits) if is_digest(digits) => Self::format(format_args!("{text}")),
-            Some(secret) => Self::key(secret.as_bytes()),
-            None => {
-                let address = text.strip_prefix("ip:").unwrap_or(text);
-                // Skip parsing for texts that can't be addresses, as building the error is slow.
-                let could_be = |c: char| c.is_ascii_hexdigit() || matches!(c, '.' | ':' | '/');
-                let address = Some(address)
-                    .filter(|a| a.contains(['.', ':']) && a.trim().chars().all(could_be));
-                let address = address.and_then(|text| Self::parse_address(text, ipv6_prefix).ok());
-                address.unwrap_or_else(|| Self::named("id", text))
-            }
-        }
-    }
-
-    /// The subject whose [`Self::as_str`] is exactly this `text`, which Weirlock itself has stored.
-    pub fn stored(text: &str) -> Option<Self> {
-        ArrayString::from(text).ok().map(Self)
-    }
-
-    /// Reads a subject as a person types it, or as Weirlock printed it.
-    pub fn parse(text: &str, ipv6_prefix: u8) -> Result<Self, Mistake> {
-        let text = text.trim();
-        let (kind, id) = text.split_once(':').unwrap_or((text, ""));
-        let id = id.trim_start();
-        let digits = id.to_ascii_lowercase();
-        match (kind.to_ascii_lowercase().as_str(), id) {
-            ("global", "") => Ok(Self::global()),
-            ("ip", "unknown") => Ok(Self::address(None, 0)),
-            ("ip", address) => Self::parse_address(address, ipv6_prefix),
-            (kind @ ("key" | "pass" | "account"), _) if is_digest(&digits) => {
-                Ok(Self::format(format_args!("{kind}:{digits}")))
-            }
-            ("account", name) if !name.is_empty() => Ok(Self::account(name)),
-            // What was typed may be the key itself, so it isn't repeated.
-            ("key", _) => Err(Mistake::new(
-                r#""key:" takes a key's digest (the first 32 hex digits of its SHA-256), not the key"#,
-            )),
-            ("pass", _) => Err(Mistake::new(
-                r#""pass:" takes a pass's id, as the log and the dashboard show it, not the pass"#,
-            )),
-            ("bot", name) if !name.is_empty() && !name.contains('#') => Ok(Self::bot(name)),
-            ("by", _) if ends_in_digest(id, HIDDEN) => Ok(Self::format(format_args!("by:{id}"))),
-            (kind @ ("user" | "id" | "bot" | "group" | "by"), _) if ends_in_digest(id, '#') => {
-                Ok(Self::format(format_args!("{kind}:{id}")))
-            }
-            (kind @ ("user" | "id" | "bot" | "group" | "by"), _) if !id.is_empty() => {
-                Ok(Self::named(kind, id))
-            }
-            _ => Self::parse_address(text, ipv6_prefix).map_err(|_| {
-                Mistake::new(format!(
-                    "{} is not a subject: give an address, a range, or a kind and an id such as user:42 or id:TEXT",
-                    quoted(text)
-                ))
-            }),
-        }
-    }
-
-    fn parse_address(text: &str, ipv6_prefix: u8) -> Result<Self, Mistake> {
-        match text.parse() {
-            Ok(address) => Ok(Self::address(Some(address), ipv6_prefix)),
-            Err(_) => parse_network(text).map(Self::network),
-        }
-    }
-
     /// The addresses that this subject stands for, if it is an address or a range.
     pub fn addresses(&self) -> Option<IpNet> {
         parse_network(self.0.strip_prefix("ip:")?).ok()
@@ -368,33 +233,14 @@ impl fmt::Debug for Subject {
     }
 }
 
-/// A value as it stands in a key, whose values are joined by `|`.
-pub(crate) fn escape_value(value: &str) -> Cow<'_, str> {
-    if value.contains(['|', '%']) {
-        value.replace('%', "%25").replace('|', "%7C").into()
-    } else {
-        value.into()
-    }
-}
-
 /// As much of `id` as fits in a subject beside a digest.
 fn readable_start(id: &str) -> &str {
     let plain = id.find(|c| !is_plain(c)).unwrap_or(id.len());
     &id[..plain.min(MAX_ID_LENGTH - DIGEST_DIGITS - 1)]
 }
 
-fn ends_in_digest(id: &str, mark: char) -> bool {
-    id.split_once(mark).is_some_and(|(start, digits)| {
-        id.len() <= MAX_ID_LENGTH && start.chars().all(is_plain) && is_digest(digits)
-    })
-}
-
 fn is_plain(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.' | '@' | '+' | '=' | '/' | '|' | ':')
-}
-
-fn is_digest(text: &str) -> bool {
-    text.len() == DIGEST_DIGITS && text.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
 }
 
 fn digest(bytes: &[u8]) -> u128 {

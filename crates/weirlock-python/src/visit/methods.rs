@@ -1,145 +1,27 @@
-//! The engine's visit, for the loop in `driver.py`. `_native.pyi` documents the methods.
+//! The methods that Python calls on a visit. `_native.pyi` documents them.
 
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedStr;
-use pyo3::types::{PyDict, PyList, PyMapping, PyString, PyTuple};
+use pyo3::types::{PyDict, PyList, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use weirlock::BadCredential;
-use weirlock::door::{
-    BodyError, Decided, Input, Next, NoRequest, Pending, Reserved, Rules, Visit, Who,
-};
+use weirlock::door::{BodyError, Input, Next, NoRequest, Rules, Visit, Who};
 use weirlock_core::abuse::risk::MAX_SCORE;
 use weirlock_core::decision::headers::{Header, Name, OwnHeaders};
 use weirlock_core::decision::response::Problem;
 use weirlock_core::{Amount, Routing};
 
-use crate::caller::{Caller, id_text, named_ids, text};
+use super::arguments::{Labels, charge_id, reserved, rules};
+use super::{AsgiVisit, Request, out_of_turn};
+use crate::caller::{Caller, named_ids, text};
 use crate::decision::Decision;
 use crate::engine::{Engine, Rule};
 use crate::errors::exception;
-use crate::events::Events;
 use crate::numbers::{any_cost, cost, whole_number};
 use crate::response::{Messages, Parts, Stage, messages, parts, with_headers, with_wsgi_headers};
 use crate::scope::Scope;
-
-#[pyclass(name = "Visit")]
-pub(crate) struct AsgiVisit {
-    engine: Py<Engine>,
-    /// Boxed, because a Python object is moved several times as it is made.
-    pub(crate) inner: Box<Visit>,
-    /// Python may share any object between threads, and a job is not `Sync`. It is never locked.
-    /// `None` while a step is being done, and if that has failed.
-    next: Mutex<Option<Next>>,
-    /// Absent outside HTTP.
-    request: Option<Request>,
-    /// The middleware's note of the route's limits, for the dependencies that run later.
-    #[pyo3(get)]
-    route: Option<Py<PyAny>>,
-}
-
-pub(crate) struct Request {
-    scope: Py<PyDict>,
-    /// As it was on arrival: a mount changes the scope's.
-    root_path: Option<PyBackedStr>,
-    /// The server's own.
-    send: Py<PyAny>,
-}
-
-impl AsgiVisit {
-    pub(crate) fn new(
-        engine: &Bound<'_, Engine>,
-        inner: impl Into<Box<Visit>>,
-        next: Next,
-        request: Option<Request>,
-    ) -> Self {
-        engine.get().deliver_events(engine.py());
-        Self {
-            engine: engine.clone().unbind(),
-            inner: inner.into(),
-            next: Some(next).into(),
-            request,
-            route: None,
-        }
-    }
-
-    pub(crate) fn advance(&mut self, py: Python<'_>, input: Input) -> PyResult<()> {
-        *self.step() = None;
-        let next = match self.scope(py)? {
-            Some(scope) => self.inner.advance(input, &scope),
-            None => self.inner.advance(input, &NoRequest),
-        };
-        *self.step() = Some(next);
-        Ok(())
-    }
-
-    pub(crate) fn give_answer(this: &Bound<'_, Self>, decided: Decided) -> PyResult<()> {
-        this.try_borrow_mut()?.advance(this.py(), Input::Answer(decided))
-    }
-
-    fn scope<'py>(&self, py: Python<'py>) -> PyResult<Option<Scope<'py>>> {
-        let Some(request) = &self.request else { return Ok(None) };
-        let mut scope = Scope::read(request.scope.bind(py))?;
-        scope.root_path = request.root_path.as_ref().map(|root| root.clone_ref(py));
-        Ok(Some(scope))
-    }
-
-    /// Advances, and delivers the events that this has raised.
-    fn give(this: &Bound<'_, Self>, input: Input) -> PyResult<()> {
-        this.borrow_mut().advance(this.py(), input)?;
-        Self::deliver_events(this);
-        Ok(())
-    }
-
-    pub(crate) fn is_on(&self, events: &Arc<Events>) -> bool {
-        Arc::ptr_eq(&self.engine.get().events, events)
-    }
-
-    pub(crate) fn take_question(&mut self) -> PyResult<Pending> {
-        let Some(Next::AskStore(question)) = self.step().take() else { return Err(out_of_turn()) };
-        Ok(question)
-    }
-
-    fn step(&mut self) -> &mut Option<Next> {
-        self.next.get_mut().expect("it is never locked")
-    }
-
-    fn request(&self) -> PyResult<&Request> {
-        self.request.as_ref().ok_or_else(out_of_turn)
-    }
-}
-
-fn out_of_turn() -> PyErr {
-    PyRuntimeError::new_err("the visit has not asked for this")
-}
-
-type Labels<'a, 'py> = Option<&'a Bound<'py, PyMapping>>;
-
-/// A rule's name, or a plan's number.
-fn reserved<'a>(charges: &'a Bound<'_, PyAny>) -> PyResult<Reserved<'a>> {
-    match charges.cast::<PyString>() {
-        Ok(rule) => rule.to_str().map(Reserved::Rule),
-        Err(_) => charges.extract().map(Reserved::Plan),
-    }
-}
-
-/// A blank id would make all charges that lack one count as the same.
-fn charge_id(id: &Bound<'_, PyAny>) -> PyResult<String> {
-    let id = id_text(id, "an id")?;
-    if id.trim().is_empty() {
-        return Err(PyValueError::new_err(
-            "an id can't be blank: give None for a charge without one",
-        ));
-    }
-    Ok(id)
-}
-
-fn rules(rules: &Bound<'_, PyTuple>) -> PyResult<Rules> {
-    rules.iter().map(|rule| Ok(rule.cast::<Rule>()?.get().0.clone())).collect()
-}
 
 #[pymethods]
 impl AsgiVisit {
@@ -155,7 +37,8 @@ impl AsgiVisit {
     ) -> PyResult<Self> {
         let mut read = Scope::read_whole(&scope)?;
         let who = if can_identify { Who::Ask } else { Who::Known };
-        (read.has_body, read.router) = (has_body, router);
+        read.has_body = has_body;
+        read.router = router;
         let mut visit = Box::new(Visit::new(engine.get().inner(), &read));
         let next = visit.advance(Input::Decide(rules(own_rules)?, who), &read);
         let request = Request { scope: scope.unbind(), root_path: read.root_path, send };
