@@ -1,13 +1,15 @@
 """The app's own code may query a SQLite ledger while Weirlock writes to it."""
 
 import sqlite3
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 
 import pytest
 from rigs.billing import ANN, charge, parts
 
-from weirlock import Shield
+from weirlock import Shield, StoreError
 
 RULES = [{"name": "plan", "meter": "tokens", "limit": "900000/month"}]
 TOTAL = "SELECT SUM(used) FROM weirlock_periods"
@@ -58,3 +60,14 @@ def test_a_backup_tool_may_switch_it_to_wal_mode(shield, database):
     database.close()
     charge(shield, 2)
     assert parts(shield) == {ANN: (3, 0, 0)}
+
+
+def test_a_long_transaction_keeps_its_lock_when_weirlock_gives_up(shield, database, tmp_path):
+    database.execute("BEGIN EXCLUSIVE")
+    with pytest.raises(StoreError, match="database is locked"):
+        shield.operator.grant(ANN, "plan", 5, id="payment")
+    query = f"import sqlite3; sqlite3.connect('ledger', timeout=0).execute('{TOTAL}')"
+    other = subprocess.run([sys.executable, "-c", query], cwd=tmp_path, capture_output=True)
+    assert b"database is locked" in other.stderr
+    database.execute("COMMIT")
+    assert shield.operator.grant(ANN, "plan", 5, id="payment")

@@ -71,7 +71,7 @@ pub fn is_short_lived(file: &File) -> bool {
 }
 
 /// Whether `path` still names the open `file`.
-pub(crate) fn is_at(file: &File, path: &Path) -> bool {
+pub fn is_at(file: &File, path: &Path) -> bool {
     let id = |metadata: Metadata| (metadata.dev(), metadata.ino());
     file.metadata().map(id).ok() == path.symlink_metadata().map(id).ok()
 }

@@ -50,7 +50,7 @@ pub fn is_short_lived(_: &File) -> bool {
 }
 
 /// A file that is mapped can't be deleted or replaced.
-pub(crate) fn is_at(_: &File, _: &Path) -> bool {
+pub fn is_at(_: &File, _: &Path) -> bool {
     true
 }
 

@@ -25,6 +25,9 @@ pub(super) struct Database {
     url: LedgerUrl,
     /// The process's one connection to PostgreSQL.
     session: PerProcess<Mutex<Option<Session>>>,
+    /// The SQLite file, while somebody else has had it locked for too long.
+    #[cfg(feature = "sqlite")]
+    waiting: PerProcess<Mutex<Option<std::fs::File>>>,
 }
 
 /// Checks the policy's ledger, and opens nothing.
@@ -46,7 +49,12 @@ fn lacks_a_feature(url: &LedgerUrl) -> String {
 
 impl Database {
     pub(super) fn new(url: LedgerUrl) -> Self {
-        Self { url, session: PerProcess::new() }
+        Self {
+            url,
+            session: PerProcess::new(),
+            #[cfg(feature = "sqlite")]
+            waiting: PerProcess::new(),
+        }
     }
 
     /// Does `work`, which must be safe to repeat: a server may have closed an idle connection.
@@ -94,7 +102,9 @@ impl Database {
     fn connect(&self) -> Result<Session, String> {
         let mut session: Session = match &self.url {
             #[cfg(feature = "sqlite")]
-            LedgerUrl::Sqlite(Some(path)) => sqlite::open(path),
+            LedgerUrl::Sqlite(Some(path)) => {
+                self.waiting.with(Mutex::default, |file| sqlite::open(path, &mut locked(file)))
+            }
             #[cfg(feature = "postgres")]
             LedgerUrl::Postgres(url) => postgres::connect(url),
             url => Err(lacks_a_feature(url)),

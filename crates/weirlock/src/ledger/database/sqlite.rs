@@ -1,22 +1,21 @@
 //! The ledger in a file.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read, Seek};
 use std::ops::Range;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rusqlite::types::{self, ValueRef};
 use rusqlite::{Connection, OpenFlags, params_from_iter};
-use weirlock_table::system::try_lock_range;
+use weirlock_table::system::{is_at, try_lock_range};
 
 use super::session::{Driver, Session, Value};
 
 const TIME_FOR_A_LOCK: Duration = Duration::from_secs(10);
 const PAUSE_BETWEEN_TRIES: Duration = Duration::from_millis(2);
-/// The bytes of SQLite's RESERVED, PENDING and SHARED locks, in the order in which a writer takes them.
-const LOCKS: [Range<i32>; 3] =
-    [0x4000_0001..0x4000_0002, 0x4000_0000..0x4000_0001, 0x4000_0002..0x4000_0200];
+/// The bytes of all of SQLite's locks.
+const LOCKS: Range<i32> = 0x4000_0000..0x4000_0200;
 
 struct Sqlite {
     connection: Connection,
@@ -24,8 +23,9 @@ struct Sqlite {
     _lock: Option<File>,
 }
 
-pub(super) fn open(path: &Path) -> Result<Session, String> {
-    let lock = lock(path)?;
+/// `waiting` holds the file from one try that has timed out to the next.
+pub(super) fn open(path: &Path, waiting: &mut Option<File>) -> Result<Session, String> {
+    let lock = lock(path, waiting)?;
     let connection = match lock {
         Some(_) => Connection::open_with_flags_and_vfs(path, OpenFlags::default(), c"unix-none"),
         None => Connection::open(path),
@@ -39,34 +39,38 @@ pub(super) fn open(path: &Path) -> Result<Session, String> {
 ///
 /// SQLite's own belong to the process. So a second copy of SQLite in the app, such as Python's
 /// `sqlite3`, wouldn't see them, and would roll back a transaction that is under way.
-fn lock(path: &Path) -> Result<Option<File>, String> {
-    let mut private = File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut private, 0o600);
+fn lock(path: &Path, waiting: &mut Option<File>) -> Result<Option<File>, String> {
+    let earlier = waiting.take().filter(|file| is_at(file, path));
     // SQLite reports whatever keeps the file from being used.
-    let Ok(file) = private.read(true).write(true).create(true).open(path) else { return Ok(None) };
+    let Some(file) = earlier.or_else(|| open_privately(path).ok()) else { return Ok(None) };
     if is_in_wal_mode(&file) {
         return Ok(None);
     }
     let deadline = Instant::now() + TIME_FOR_A_LOCK;
-    for bytes in LOCKS {
-        loop {
-            match try_lock_range(&file, bytes.clone()) {
-                Ok(true) => break,
-                Ok(false) if Instant::now() < deadline => std::thread::sleep(PAUSE_BETWEEN_TRIES),
-                Ok(false) => return Err("database is locked".into()),
-                Err(_) => return Ok(None),
-            }
+    while Instant::now() < deadline {
+        match try_lock_range(&file, LOCKS) {
+            Ok(true) => return Ok(Some(file)),
+            Ok(false) => std::thread::sleep(PAUSE_BETWEEN_TRIES),
+            Err(_) => return Ok(None),
         }
     }
-    Ok(Some(file))
+    // Closing the file would release the other copy's locks.
+    *waiting = Some(file);
+    Err("database is locked".into())
+}
+
+fn open_privately(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.read(true).write(true).create(true).open(path)
 }
 
 /// A backup tool may have switched the file to that mode, which has other locks.
 fn is_in_wal_mode(mut file: &File) -> bool {
     const WRITE_VERSION: usize = 18;
     let mut header = [0; WRITE_VERSION + 1];
-    file.read_exact(&mut header).is_ok() && header[WRITE_VERSION] == 2
+    file.rewind().and_then(|()| file.read_exact(&mut header)).is_ok() && header[WRITE_VERSION] == 2
 }
 
 impl Driver for Sqlite {
