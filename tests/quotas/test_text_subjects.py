@@ -88,7 +88,7 @@ def test_a_subject_reads_the_same_in_a_check_and_in_a_command(store):
     wait_until(lambda: shield.check_sync("9/hour", "id:x").verdict == "ban")
 
 
-@pytest.mark.parametrize("address", ["203.0.113.7", "ip:203.0.113.7", "2001:db8::7"])
+@pytest.mark.parametrize("address", ["203.0.113.7", "ip:203.0.113.0/25", "2001:db8::7"])
 def test_the_policys_lists_apply_to_an_address(metered, address):
     listed = ["203.0.113.0/24", "2001:db8::7"]
     denying = metered(deny=listed)

@@ -235,14 +235,11 @@ impl Policy {
         found.into_iter().map(|index| &self.rules[index])
     }
 
-    /// The name of the list, `deny` or `allow`, that holds `subject`. For a range, the list must
-    /// hold both its first and its last address.
+    /// The name of the list, `deny` or `allow`, that holds `subject`.
     pub fn list_of(&self, subject: Subject) -> Option<&'static str> {
         let range = subject.addresses()?;
-        let holds =
-            |list: &Networks| list.contains(range.addr()) && list.contains(range.broadcast());
         let lists = [("deny", &self.deny), ("allow", &self.allow)];
-        lists.into_iter().find(|(_, list)| holds(list)).map(|(name, _)| name)
+        lists.into_iter().find(|(_, list)| list.holds(range)).map(|(name, _)| name)
     }
 
     /// Whether `allow` or `deny` holds anything.

@@ -58,6 +58,11 @@ impl Networks {
         span.is_some_and(|&(first, _)| first <= end)
     }
 
+    /// Whether it contains both the first and the last address of `range`.
+    pub(crate) fn holds(&self, range: IpNet) -> bool {
+        self.contains(range.network()) && self.contains(range.broadcast())
+    }
+
     pub(crate) fn contains(&self, address: IpAddr) -> bool {
         let address = position(address);
         let span = self.0.get(self.0.partition_point(|&(_, last)| last < address));

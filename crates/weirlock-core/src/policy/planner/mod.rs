@@ -18,7 +18,7 @@ pub use self::pages::OVERDRAFT;
 pub use self::plans::Planned;
 use crate::abuse::bots::{Signals, Site};
 use crate::abuse::challenge::GATE;
-use crate::request::networks::canonical;
+use crate::request::networks::parse_network;
 use crate::request::part::Part;
 use crate::request::preflight::is_preflight;
 use crate::request::route::Matches;
@@ -87,7 +87,7 @@ impl Planner {
         let subject = Subject::address(address, policy.ipv6_prefix);
         let mut planner = Self::of(policy, subject, address.map(IpNet::from));
         if let Some(address) = address {
-            planner.consult_lists(address);
+            planner.consult_lists(|list| list.contains(address));
         }
         let policy = &planner.policy;
         planner.proxy_doubt =
@@ -146,11 +146,10 @@ impl Planner {
     pub fn for_text(policy: Arc<Policy>, text: &str, cost: u64) -> Self {
         let subject = Subject::of(text, policy.ipv6_prefix);
         let mut planner = Self::outside_http(policy, subject, cost);
-        // The subject of an IPv6 address is its network, but a list may name the address alone.
-        if planner.addresses.is_some()
-            && let Ok(address) = text.trim_start_matches("ip:").trim().parse()
-        {
-            planner.consult_lists(canonical(address));
+        if let Some(range) = planner.addresses {
+            // The subject of an IPv6 address is its network, but a list may name the address alone.
+            let range = parse_network(text.trim_start_matches("ip:")).unwrap_or(range);
+            planner.consult_lists(|list| list.holds(range));
         }
         planner
     }

@@ -1,25 +1,24 @@
 //! What the policy's lists and the operator's bans and allowances decide, before any limit.
 
-use std::net::IpAddr;
-
 use super::charges::Draft;
 use super::{PlanContext, Planned, Planner, RequestKind};
 use crate::abuse::manual::{Kind, Manual};
 use crate::internal::DecisionInternals;
+use crate::request::networks::Networks;
 use crate::time::Millis;
 use crate::{Caller, Decision, Hold, Mode, Request, Rule, Subject, Verdict};
 
 impl Planner {
     /// Applies the policy's `deny` and `allow` lists.
     #[inline]
-    pub(super) fn consult_lists(&mut self, address: IpAddr) {
-        let is_denied = self.policy.deny.contains(address);
+    pub(super) fn consult_lists(&mut self, is_listed: impl Fn(&Networks) -> bool) {
+        let is_denied = is_listed(&self.policy.deny);
         if is_denied && self.policy.mode == Mode::Shadow {
             self.shadow_verdict = Some(Verdict::Deny);
         }
         if is_denied && self.policy.mode == Mode::Enforce {
             self.kind = RequestKind::Denied;
-        } else if self.policy.allow.contains(address) {
+        } else if is_listed(&self.policy.allow) {
             self.kind = RequestKind::Allowed;
         }
     }
