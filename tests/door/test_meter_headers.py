@@ -7,7 +7,7 @@ import pytest
 from fastapi import Depends, Request, Response
 from rigs.asgi import call, ok, shielded
 
-from weirlock import PolicyError, Shield
+from weirlock import PolicyError, Refused, Shield
 
 TOKENS = {"name": "plan", "meter": "tokens", "limit": "1000/month"}
 
@@ -101,7 +101,7 @@ def test_a_charge_to_a_request_gives_the_headers_that_reserve_gives(use):
     async def chat(request: Request):
         await use(shield, request)
 
-    reserved = call(metered(limit="60/minute"), "/chat")
+    reserved = call(metered(limit="60/minute", store="memory://"), "/chat")
     assert quota_headers(call(app, "/chat")) == quota_headers(reserved)
     assert quota_headers(call(app, "/chat"))["remaining-tokens"] == 400
 
@@ -128,3 +128,16 @@ def test_a_charge_to_another_subject_stays_out_of_the_headers():
 
     response = call(app, "/chat")
     assert (response.json(), quota_headers(response)) == (True, {})
+
+
+def test_a_check_in_a_refusals_handler_leaves_its_headers_alone():
+    app, shield = shielded()
+    app.get("/chat", dependencies=[Depends(shield.limit("5/hour", cost=lambda request: 3))])(ok)
+
+    @app.exception_handler(Refused)
+    async def alert_once(request, error):
+        await shield.check("1/day", request)
+        return Response(status_code=429)
+
+    refused = [call(app, "/chat") for _ in range(2)][-1]
+    assert (refused.status_code, quota_headers(refused)) == (429, {"limit": 5, "remaining": 2})

@@ -90,7 +90,7 @@ def response_to(error: Refused | ChallengedError) -> tuple[int, list[tuple[str, 
         own = {"content-type": PROBLEM_JSON, **(error.headers or {})}
         return error.status_code, [*own.items()], json.dumps(problem).encode()
     status, headers, body = error._visit.reply()
-    # The middleware adds only the request's own quota headers, so add those of a refused hold here.
+    # The middleware doesn't know a hold's Retry-After, or any headers of a hold on another subject.
     quota = {name.lower(): value for name, value in error._visit.headers()}
     own = {name.decode(): value.decode("latin-1") for name, value in headers}
     return status, [*(quota | own).items()], body

@@ -169,7 +169,7 @@ fn suffix_of(quota: &Quota) -> Option<&str> {
 }
 
 impl Decision {
-    fn shown_quotas(&self) -> &[Quota] {
+    pub(super) fn shown_quotas(&self) -> &[Quota] {
         self.figures.as_ref().map_or(self.quota.as_slice(), |figures| &figures.0)
     }
 }

@@ -296,7 +296,7 @@ pub trait DecisionInternals: Sized {
     /// Combines this decision with a `later` one on the same request. The later verdict wins.
     fn merge(&mut self, later: Self);
 
-    /// Has the quota headers describe the limits of an `other` decision too. Nothing else changes.
+    /// Has the quota headers describe the limits of an `other` decision too. A refusal keeps its own.
     fn show(&mut self, other: &Self);
 }
 
@@ -369,7 +369,10 @@ impl DecisionInternals for Decision {
     }
 
     fn show(&mut self, other: &Self) {
-        self.figures = Some(Figures::merged(self, other));
+        if self.is_allowed() {
+            let quotas = self.shown_quotas().iter().chain(other.shown_quotas());
+            self.figures = Some(quotas.cloned().collect());
+        }
     }
 
     fn merge(&mut self, later: Self) {

@@ -79,14 +79,14 @@ impl AsgiVisit {
 
     fn settling(&self, py: Python<'_>) -> Option<Self> {
         let (visit, next) = self.inner.settling()?;
-        Some(Self::new(self.engine.bind(py), visit, next, None))
+        Some(self.beside(py, visit, next, None))
     }
 
     fn aside(&self, py: Python<'_>) -> PyResult<Self> {
         let Request { scope, root_path, .. } = self.request()?;
         let root_path = root_path.as_ref().map(|root| root.clone_ref(py));
         let request = Request { scope: scope.clone_ref(py), root_path, send: py.None() };
-        Ok(Self::new(self.engine.bind(py), self.inner.aside(), Next::Proceed, Some(request)))
+        Ok(self.beside(py, self.inner.aside(), Next::Proceed, Some(request)))
     }
 
     fn show(&mut self, aside: &Self) {
@@ -201,7 +201,7 @@ impl AsgiVisit {
     }
 
     /// `on_event` may read the visit.
-    fn deliver_events(this: &Bound<'_, Self>) {
+    pub(super) fn deliver_events(this: &Bound<'_, Self>) {
         let engine = this.borrow().engine.clone_ref(this.py());
         engine.get().deliver_events(this.py());
     }

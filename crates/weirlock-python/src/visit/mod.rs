@@ -55,6 +55,13 @@ impl AsgiVisit {
         }
     }
 
+    /// Another visit on the same engine. It delivers no events, as `on_event` would find this one
+    /// borrowed.
+    fn beside(&self, py: Python<'_>, inner: Visit, next: Next, request: Option<Request>) -> Self {
+        let engine = self.engine.clone_ref(py);
+        Self { engine, inner: inner.into(), next: Some(next).into(), request, route: None }
+    }
+
     pub(crate) fn advance(&mut self, py: Python<'_>, input: Input) -> PyResult<()> {
         *self.step() = None;
         let next = match self.scope(py)? {
