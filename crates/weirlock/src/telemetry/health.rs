@@ -27,7 +27,7 @@ pub struct Health {
     pub degraded_for: Option<Duration>,
     /// What works now, but may lose counts or stop the wrong clients. Each says how to fix it.
     pub warnings: Vec<String>,
-    has_keys: bool,
+    is_ready: bool,
 }
 
 impl Health {
@@ -37,9 +37,9 @@ impl Health {
     }
 
     /// Whether this process should get traffic, for a readiness probe. It is false until the keys that
-    /// verify callers have been downloaded. An outage of the store leaves it true.
+    /// verify callers have been downloaded. Then it stays true, even while the store is down.
     pub fn is_ready(&self) -> bool {
-        self.has_keys
+        self.is_ready
     }
 }
 
@@ -80,6 +80,8 @@ pub(crate) struct StoreHealth {
     /// Whether there is an `outage`, for every decision to read.
     is_degraded: AtomicBool,
     pub(crate) degraded_at: AtomicU64,
+    /// It stays set, or a reload that names a failing URL would stop all of a fleet's traffic.
+    is_ready: AtomicBool,
     warnings: ArcSwap<BTreeMap<Concern, String>>,
 }
 
@@ -92,6 +94,7 @@ impl StoreHealth {
             outage: None.into(),
             is_degraded: false.into(),
             degraded_at: 0.into(),
+            is_ready: false.into(),
             warnings: ArcSwap::default(),
         }
     }
@@ -132,6 +135,7 @@ impl StoreHealth {
     }
 
     pub(crate) fn current(&self) -> Health {
+        self.is_ready.fetch_or(!self.has_warning(Concern::NoKeys), Relaxed);
         let outage = self.outage.load();
         let of_store = outage.as_ref().map(|outage| outage.fault.to_string());
         Health {
@@ -139,7 +143,7 @@ impl StoreHealth {
             error: of_store.or_else(|| self.warning(Concern::NoKeys)),
             degraded_for: outage.as_ref().map(|outage| outage.since.elapsed()),
             warnings: self.warnings.load().values().cloned().collect(),
-            has_keys: !self.has_warning(Concern::NoKeys),
+            is_ready: self.is_ready.load(Relaxed),
         }
     }
 
