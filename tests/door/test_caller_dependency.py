@@ -83,7 +83,7 @@ def test_the_caller_counts_for_the_site_groups_meters_and_bans():
     paths = ["/team", "/team", "/chat", "/chat", "/public", "/missing"]
     assert statuses(app, *paths, headers=ANN) == [200, 429, 200, 429, 200, 404]
     used = {each.rule: (each.subject, each.used) for each in shield.usage_sync("user:ann")}
-    assert (used["site"], used["tokens"]) == (("user:ann", 5), ("group:org/acme", 5))
+    assert (used["site"], used["tokens"]) == (("user:ann", 4), ("group:org/acme", 5))
     shield.operator.ban("user:ann")
     assert (statuses(app, "/public", headers=ANN), statuses(app, "/public")) == ([429], [200])
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from rigs.dashboard import TOKEN, Dashboard
 from rigs.gateway import ask, command, receive
-from rigs.processes import program, wait_until
+from rigs.processes import free_port, program, wait_until
 from rigs.redis import certificates
 from rigs.scripted import OK, chunked, scripted
 
@@ -249,3 +249,14 @@ def test_a_busy_http2_connection_is_told_of_a_stop(start, tls_flags, upstream, a
         read_until(go_away)
         upstream.release("h2")
         assert read_until(data) == b'"h2"'
+
+
+def test_a_customers_quota_doesnt_pay_while_the_upstream_is_down(start, tmp_path):
+    policy = 'limit = "99/month; 3/hour"\n[callers.api_keys]\nfile = "keys.txt"\n'
+    (tmp_path / "weirlock.toml").write_text(policy)
+    (tmp_path / "keys.txt").write_text(f"{hashlib.sha256(b'secret').hexdigest()},ann\n")
+    gateway = start(to=f"http://127.0.0.1:{free_port()}", limit=None)
+    statuses = [ask(gateway, headers={"x-api-key": "secret"}).status_code for _ in range(4)]
+    assert statuses == [502, 502, 502, 429]
+    limits = json.loads(command(tmp_path, "why", "user:ann", "--json").stdout)["limits"]
+    assert sum(each["used"] for each in limits) == 3

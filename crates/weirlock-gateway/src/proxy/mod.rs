@@ -114,7 +114,8 @@ impl Inner {
             headers::for_upstream(&mut parts, &self.shield.engine().policy(), self.rewrites_host);
         let upgrade = is_websocket
             .then(|| (parts.extensions.remove::<OnUpgrade>(), parts.extensions.remove::<Visit>()));
-        (parts.uri, parts.version) = (target.into(), Version::HTTP_11);
+        parts.uri = target.into();
+        parts.version = Version::HTTP_11;
         parts.headers.entry(header::HOST).or_insert_with(|| self.host.clone());
 
         // Without this header, hyper assumes that a GET of unknown length has no body.
@@ -123,7 +124,10 @@ impl Inner {
         }
         let unanswered = Unanswered::of(&parts);
         let result = self.exchange.send(parts, body).await;
-        unanswered.end();
+        match result {
+            Err(Failure::Upstream(_)) => unanswered.refund(),
+            _ => unanswered.end(),
+        }
         let mut response = result.map_err(|failure| match failure {
             Failure::BrokenBody => problem(400, "The request's body broke off"),
             Failure::Stalled(Stall::Client) => problem(408, "The request's body has stalled"),

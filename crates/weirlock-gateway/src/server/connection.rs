@@ -135,7 +135,8 @@ async fn timed_out(activity: &Activity, shared: &Shared) -> Phase {
         sleep(if is_queued { QUEUED_TIMEOUT } else { TICK }).await;
         let (phase, progress) = activity.read();
         if seen != (phase, progress) {
-            (seen, since) = ((phase, progress), Instant::now());
+            seen = (phase, progress);
+            since = Instant::now();
         }
         let is_pressed = *shared.draining.borrow() || shared.room.available_permits() == 0;
         let allowed = match phase {

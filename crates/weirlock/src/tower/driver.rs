@@ -68,13 +68,19 @@ pub struct Unanswered(Option<Visit>);
 impl Unanswered {
     /// For the request with this head, which is about to be sent upstream.
     pub fn of(parts: &Parts) -> Self {
-        let visit = parts.extensions.get::<Visit>();
-        Self(visit.filter(|visit| visit.inner().has_open_charges()).cloned())
+        Self(parts.extensions.get::<Visit>().cloned())
     }
 
     /// The upstream has answered or failed, so the status will decide.
     pub fn end(mut self) {
         self.0 = None;
+    }
+
+    /// The upstream can't be reached, or has broken off, so a customer's quotas don't pay.
+    pub fn refund(mut self) {
+        if let Some(visit) = self.0.take() {
+            visit.inner().refund_quotas();
+        }
     }
 }
 

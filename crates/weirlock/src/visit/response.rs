@@ -149,10 +149,12 @@ impl Visit {
     /// so a refusal refunds the route's rules in earlier decisions.
     ///
     /// The first decision's charges stay, because they must count requests that never get as far as
-    /// a caller. The exception is a refusal on rules with a computed cost, which refunds those too.
+    /// a caller. The exceptions are a verified caller's quotas and, after a refusal on rules with a
+    /// computed cost, the route's own rules.
     pub(super) fn keep_receipt(&mut self, receipt: Receipt) {
         let rules = std::mem::take(&mut self.rules);
         if !self.decision.is_allowed() && !rules.is_empty() {
+            self.refund_quotas();
             let standing = usize::from(!rules.iter().any(|rule| rule.has_computed_cost()));
             for (earlier, own) in
                 self.paid.drain(standing.min(self.paid.len())..).collect::<Vec<_>>()
@@ -161,6 +163,21 @@ impl Visit {
             }
         }
         self.paid.push((receipt, rules));
+    }
+
+    /// Gives a verified caller's quotas back, for a request that wasn't served. Rates and caps stay
+    /// charged, so that they still stop a flood.
+    pub(crate) fn refund_quotas(&mut self) {
+        if self.caller.is_none() {
+            return;
+        }
+        let is_quota = |c: &Charge| c.hold != Some(Hold::Slot) && c.counter.limit.is_quota();
+        let mut paid = std::mem::take(&mut self.paid);
+        for (receipt, _) in &mut paid {
+            self.refund(receipt, is_quota);
+            receipt.charges.retain(|charge| !is_quota(charge));
+        }
+        self.paid = paid;
     }
 
     pub(super) fn refund_all(&mut self) {
