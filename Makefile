@@ -6,9 +6,11 @@ BIN := $(VENV)/bin
 OLD_FASTAPI := $(VENV)/old-fastapi
 DEVELOP := VIRTUAL_ENV=$(CURDIR)/$(VENV) PIP_QUIET=1 $(BIN)/maturin develop --locked
 export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
+# The tests start hundreds of Python processes, which must not each compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo check test lint lock build build-quick build-tests bench bench-count soak fuzz
-.PHONY: test-envoy test-install test-newest test-servers test-traefik test-upgrade
+.PHONY: demo check test lint lock build build-quick bench bench-count soak fuzz
+.PHONY: lint-python lint-rust test-programs test-envoy test-install test-newest test-servers test-traefik test-upgrade
 
 demo: $(VENV)/demo.installed
 	@echo "Downloading the Rust crates"
@@ -17,30 +19,39 @@ demo: $(VENV)/demo.installed
 	@$(DEVELOP) --profile demo
 	@$(BIN)/python examples/demo.py
 
-CARGO_TEST := cargo test --locked --workspace --exclude weirlock-python --exclude weirlock-bench
+# The lints, the Rust tests and the Python module share one profile. The tests' packages give the
+# dependencies the same features as the module does, so that those are built once.
+QUICK := --locked --profile quick
+CARGO_TEST := cargo test $(QUICK) --workspace --exclude weirlock-bench --exclude weirlock-surface
 SLOW_TESTS := properties:: prefetch::model sentinel:: cluster:: tls::
 # Most tests wait for servers, so more run at once than there are cores.
-PYTEST := $(BIN)/pytest -q -n 4
+PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal
 
 # The everyday loop: the lints, the Rust tests that take seconds, and the tests of the ASGI door.
-check: lint
+check: lint build-quick
 	@scripts/need redis-server
-	@$(MAKE) --no-print-directory -j2 build-quick build-tests
-	$(CARGO_TEST) --quiet --lib --test conformance --test costs --test layer -- $(SLOW_TESTS:%=--skip %)
+	$(CARGO_TEST) --quiet --tests -- $(SLOW_TESTS:%=--skip %)
 	$(PYTEST) tests/door -k 'not redis'
 
-test: lint $(OLD_FASTAPI)
-	@scripts/need redis-server postgres nginx caddy chromium firefox-esr curl openssl node
-	@$(MAKE) --no-print-directory -j2 build-quick build-tests
+test:
+	@$(MAKE) --no-print-directory -j2 lint test-programs
+	@$(MAKE) --no-print-directory build-quick
 	$(CARGO_TEST)
 	PYTHONPATH=$(OLD_FASTAPI) EXPECTED_FASTAPI=0.115 $(PYTEST) tests/door
 	$(PYTEST)
 
-lint: $(VENV)/test.installed
+test-programs: $(OLD_FASTAPI)
+	@scripts/need redis-server postgres nginx caddy chromium firefox-esr curl openssl node
+
+lint: lint-rust lint-python
+
+lint-rust: | $(BIN)/python
 	@(cargo fmt --version && cargo clippy --version) >/dev/null 2>&1 || rustup component add rustfmt clippy
 	cargo fmt --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo clippy --locked -p weirlock --no-default-features -- -D warnings
+	cargo clippy $(QUICK) --workspace --all-targets -- -D warnings
+	cargo clippy $(QUICK) -p weirlock --no-default-features -- -D warnings
+
+lint-python: $(VENV)/test.installed
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
@@ -51,9 +62,6 @@ build: $(VENV)/demo.installed
 # Lightly optimised, and so ready much sooner.
 build-quick: $(VENV)/demo.installed
 	$(DEVELOP) --quiet --profile quick
-
-build-tests:
-	$(CARGO_TEST) --quiet --no-run
 
 bench: $(VENV)/bench.installed build
 	@scripts/need redis-server postgres nginx haproxy wrk

@@ -16,7 +16,7 @@ from rigs.server import get
 
 PLENTY = "1000000/day"
 COMMAND = os.environ.get("WEIRLOCK_COMMAND", Path(sys.executable).with_name("weirlock"))
-AXUM_EXAMPLE = Path(os.environ.get("AXUM_EXAMPLE", ROOT / "target/debug/examples/axum"))
+AXUM_EXAMPLE = Path(os.environ.get("AXUM_EXAMPLE", ROOT / "target/quick/examples/axum"))
 
 _clients = itertools.count(1)
 
@@ -52,7 +52,7 @@ class Gateway(Process):
 
 class AxumExample(Process):
     def __init__(self, folder):
-        assert AXUM_EXAMPLE.exists(), "`cargo build --example axum` builds it"
+        assert AXUM_EXAMPLE.exists(), "`cargo build --profile quick --example axum` builds it"
         self.port = free_port()
         super().__init__(
             [AXUM_EXAMPLE, "weirlock.toml", f"127.0.0.1:{self.port}"],

@@ -79,8 +79,16 @@ def cargo(*arguments, **variables):
 
 
 def test_rust():
-    documents = ["--no-deps", "--lib", "-p", "weirlock", "-p", "weirlock-core"]
-    cargo("doc", "-q", "--locked", *documents, RUSTDOC=str(ROOT / "scripts/rustdoc-json"))
+    # With these packages, the dependencies have the features that the lints have checked already.
+    documents = ["--no-deps", "--lib", "--workspace"]
+    cargo(
+        "doc",
+        "-q",
+        "--locked",
+        "--profile=quick",
+        *documents,
+        RUSTDOC=str(ROOT / "scripts/rustdoc-json"),
+    )
     lister = ["run", "-q", "--locked", "-p", "weirlock-surface"]
     own = cargo(*lister, "target/doc/weirlock.json").splitlines()
     # Of the core crate, only the types that `weirlock` exports again are public.

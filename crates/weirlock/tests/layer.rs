@@ -110,13 +110,17 @@ async fn a_handler_settles_its_reservation() {
     assert_eq!(send(&app, request("/")).await.headers()["x-ratelimit-remaining"], "46");
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_request_waits_for_its_turn() {
-    let rule = Rule::new("r").limit("1/minute").max_wait(Duration::from_secs(90));
-    let app = behind(shield("").layer().rule(rule).unwrap());
-    let start = tokio::time::Instant::now();
-    assert_eq!(statuses(&app, ["/", "/", "/"]).await, [200, 200, 429]);
-    assert!(start.elapsed() > Duration::from_secs(50));
+#[tokio::test]
+async fn a_request_waits_for_its_turn_unless_that_is_too_far_off() {
+    let patient = |limit| {
+        let rule = Rule::new("r").limit(limit).max_wait(Duration::from_secs(2));
+        behind(shield("").layer().rule(rule).unwrap())
+    };
+    assert_eq!(statuses(&patient("1/minute"), ["/", "/"]).await, [200, 429]);
+    let app = patient("1/second");
+    let start = std::time::Instant::now();
+    assert_eq!(statuses(&app, ["/", "/"]).await, [200, 200]);
+    assert!(start.elapsed() > Duration::from_millis(500));
 }
 
 #[tokio::test]
