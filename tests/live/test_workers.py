@@ -1,5 +1,6 @@
 """Real workers, limiting as one."""
 
+import itertools
 import os
 import signal
 import time
@@ -11,6 +12,7 @@ from rigs.load import burst
 from rigs.processes import wait_until
 
 ALGORITHMS = ["token-bucket", "fixed-window", "sliding-log", "sliding-window"]
+USERS = itertools.count()
 SERVERS = {
     "uvicorn": {},
     "gunicorn": {"gunicorn": True},
@@ -18,30 +20,33 @@ SERVERS = {
 }
 
 
-def admitted_in_one_go(server, user):
+def admitted_in_one_go(server, headers):
     """The replies to a burst during which neither the hour ended nor a token came back."""
-    for attempt in range(3):
+    for _ in range(3):
         started = time.time()
-        replies = burst(server.port, [{"x-user": f"{user}-{attempt}"}] * 1000)
+        replies = burst(server.port, [{**headers, "x-user": next(USERS)}] * 1000)
         if started // 3600 == time.time() // 3600 and time.time() - started < 36:
             return replies
     raise AssertionError("no burst fitted in 36 seconds")
 
 
 @pytest.mark.parametrize("kind", SERVERS)
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_exactly_100_of_1000_pass(serve, store, algorithm, kind):
-    server = serve(workers=4, limit=f"100/hour {algorithm}", **store, **SERVERS[kind])
-    workers = set()
-    # The kernel may hand a whole burst to one worker, which would prove nothing.
-    for round_ in range(20):
-        replies = admitted_in_one_go(server, round_)
-        assert Counter(reply.status for reply in replies) == {200: 100, 429: 900}
-        passed = [reply.body for reply in replies if reply.status == 200]
-        assert not any(body["degraded"] for body in passed)
-        if len(workers := {body["pid"] for body in passed}) > 1:
-            break
-    assert len(workers) > 1
+def test_exactly_100_of_1000_pass_under_each_algorithm(serve, store, kind):
+    rules = [
+        {"name": name, "limit": f"100/hour {name}", "when": {"header.x-algorithm": name}}
+        for name in ALGORITHMS
+    ]
+    server = serve(workers=4, rules=rules, **store, **SERVERS[kind])
+    for algorithm in ALGORITHMS:
+        # The kernel may hand a whole burst to one worker, which would prove nothing.
+        for _ in range(20):
+            replies = admitted_in_one_go(server, {"x-algorithm": algorithm})
+            assert Counter(reply.status for reply in replies) == {200: 100, 429: 900}, algorithm
+            passed = [reply.body for reply in replies if reply.status == 200]
+            assert not any(body["degraded"] for body in passed)
+            if len(workers := {body["pid"] for body in passed}) > 1:
+                break
+        assert len(workers) > 1
 
 
 def test_1024_connections_need_no_pool(serve, shared_redis):
