@@ -1,5 +1,5 @@
 # A tag such as v1.2.3 publishes everything. A manual run builds and tries it, and publishes nothing.
-# docs/how-to/install.md says what to set up first. The registries trust this file by its name.
+# CONTRIBUTING.md says what to set up first. The registries trust this file by its name.
 name: Release
 
 on:
