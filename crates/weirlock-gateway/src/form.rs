@@ -1,9 +1,10 @@
 //! A request's JSON object or query, read field by field, with errors that name the field.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use http::request::Parts;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use weirlock::Error;
 use weirlock_core::text::unknown;
 use weirlock_core::time::parse_duration;
@@ -27,12 +28,12 @@ impl From<Error> for Refusal {
     }
 }
 
-pub(crate) struct Form(Map<String, Value>);
+pub(crate) struct Form(BTreeMap<String, Value>);
 
 impl Form {
     /// It refuses other `fields`. Otherwise a misspelt `duration` would make a ban without end.
     pub(crate) fn read(body: &[u8], fields: &[&str]) -> Result<Self, Refusal> {
-        let form: Map<_, _> = serde_json::from_slice(body)
+        let form: BTreeMap<String, Value> = serde_json::from_slice(body)
             .map_err(|error| Refusal::wrong(format!("the body is no JSON object: {error}")))?;
         match form.keys().find(|key| !fields.contains(&key.as_str())) {
             Some(key) => Err(Refusal::wrong(unknown("field", key, fields))),

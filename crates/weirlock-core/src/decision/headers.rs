@@ -60,7 +60,7 @@ impl Header {
     }
 
     fn of_meter(self, suffix: &str) -> String {
-        format!("{}-{suffix}", self.name())
+        [self.name(), "-", suffix].concat()
     }
 }
 

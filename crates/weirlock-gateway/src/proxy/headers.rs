@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use http::Version;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::request::Parts;
+use smallvec::SmallVec;
 use weirlock::door::{IDENTITY_HEADERS, add_identity};
 use weirlock_core::{Peer, Policy};
 
@@ -13,6 +14,8 @@ use crate::server::OverTls;
 pub(crate) const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+/// How many the gateway adds to most requests.
+const ADDED_HEADERS: usize = 7;
 
 /// Prepares a request's headers for the upstream. Returns whether it opens a WebSocket.
 pub(super) fn for_upstream(parts: &mut Parts, policy: &Policy, rewrites_host: bool) -> bool {
@@ -58,6 +61,7 @@ pub(super) fn for_upstream(parts: &mut Parts, policy: &Policy, rewrites_host: bo
         };
         remove_where(headers, is_twin);
     }
+    headers.reserve(ADDED_HEADERS);
     if let Some(host) = host {
         headers.entry(FORWARDED_HOST).or_insert_with(|| host.clone());
         headers.insert(header::HOST, host);
@@ -73,7 +77,7 @@ pub(super) fn for_upstream(parts: &mut Parts, policy: &Policy, rewrites_host: bo
         _ => "1.0 weirlock",
     };
     headers.append(header::VIA, HeaderValue::from_static(via));
-    add_identity(parts.extensions.get().expect("the layer adds the visit"), headers);
+    add_identity(parts.extensions.get().expect("the layer has seen the request"), headers);
     let peer = peer.to_string();
     join(headers, FORWARDED_FOR, b", ", Some(peer.as_bytes()));
     // HTTP/2 may split `Cookie` into several headers, but HTTP/1.1 allows only one.
@@ -143,10 +147,12 @@ fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&str) -> bool) {
 
 /// Joins all headers with this `name` into one, and appends `more`.
 fn join(headers: &mut HeaderMap, name: HeaderName, separator: &[u8], more: Option<&[u8]>) {
-    let lines: Vec<_> =
-        headers.get_all(&name).into_iter().map(HeaderValue::as_bytes).chain(more).collect();
-    if !lines.is_empty() {
-        let joined = HeaderValue::from_bytes(&lines.join(separator)).expect("each part was valid");
-        headers.insert(name, joined);
+    let mut lines = headers.get_all(&name).into_iter().map(HeaderValue::as_bytes).chain(more);
+    let Some(first) = lines.next() else { return };
+    let mut joined = SmallVec::<[u8; 128]>::from_slice(first);
+    for line in lines {
+        joined.extend_from_slice(separator);
+        joined.extend_from_slice(line);
     }
+    headers.insert(name, HeaderValue::from_bytes(&joined).expect("each part was valid"));
 }

@@ -109,5 +109,5 @@ impl AsgiVisit {
 }
 
 fn out_of_turn() -> PyErr {
-    PyRuntimeError::new_err("the visit has not asked for this")
+    PyRuntimeError::new_err("Weirlock's steps for this request ran out of order")
 }

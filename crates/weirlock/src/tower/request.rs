@@ -85,7 +85,10 @@ impl Request for Head<'_> {
 
     fn header(&self, name: &str) -> Option<HeaderValue> {
         let in_target = if name == "host" { self.host_in_target() } else { None };
-        let lines = self.parts.headers.get_all(name).into_iter().map(|line| line.as_bytes());
+        // Among a request's few headers, a search costs less than parsing and hashing `name`.
+        let named =
+            self.parts.headers.iter().filter(|(key, _)| key.as_str().eq_ignore_ascii_case(name));
+        let lines = named.map(|(_, line)| line.as_bytes());
         let mut lines = in_target.into_iter().chain(lines);
         let first = lines.next()?;
         Some(lines.fold(first.into(), |mut joined: HeaderValue, line| {

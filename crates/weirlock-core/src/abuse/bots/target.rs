@@ -3,6 +3,7 @@
 use std::hash::Hasher;
 
 use siphasher::sip::SipHasher13;
+use smallvec::SmallVec;
 
 use crate::abuse::risk::Fingerprint;
 use crate::request::part::is_ending_of_a_part;
@@ -103,7 +104,8 @@ pub(super) struct Target {
 
 impl Target {
     pub(super) fn new(method: &str, path: &str) -> Self {
-        let segments = || path.split('/').filter(|segment| !segment.is_empty());
+        let split: SmallVec<[&str; 8]> = path.split('/').filter(|each| !each.is_empty()).collect();
+        let segments = || split.iter().copied();
         let telling = || segments().skip_while(|segment| is_prefix(segment));
         let ending = segments().next_back().and_then(|last| last.rsplit_once('.'));
         let ending = ending.map_or("", |(_, ending)| ending);

@@ -96,7 +96,7 @@ impl Subject {
         match address.map(canonical) {
             Some(IpAddr::V4(address)) => Self::ipv4(address.octets()),
             Some(address) => Self::network(IpNet::new_assert(address, ipv6_prefix)),
-            None => Self::format(format_args!("ip:unknown")),
+            None => Self::named("ip", "unknown"),
         }
     }
 
@@ -200,7 +200,10 @@ impl Subject {
 
     /// The addresses that this subject stands for, if it is an address or a range.
     pub fn addresses(&self) -> Option<IpNet> {
-        parse_network(self.0.strip_prefix("ip:")?).ok()
+        match self.0.strip_prefix("ip:")? {
+            "unknown" => None,
+            text => parse_network(text).ok(),
+        }
     }
 
     /// This subject and then, if it is an address or a range, each range that holds it.
