@@ -39,6 +39,11 @@ def flask_error_handlers(app: object, blueprint: str | None = None) -> dict[type
     return handlers
 
 
+def flask_request(proxy: object) -> Any:
+    """The request behind `flask.request`, each of whose attributes is slow to reach."""
+    return _need(proxy, "_get_current_object", "flask")()
+
+
 def django_exception_middleware(handler: object) -> list[Any]:
     methods: list[Any] = _need(handler, "_exception_middleware", "django")
     return methods

@@ -31,11 +31,11 @@ CONNECTION = "weirlock.connection"
 
 def state_of(request: object) -> Mapping[str, Any]:
     """The request's ASGI scope or WSGI environ."""
-    if isinstance(request, HTTPConnection):
-        return request.scope
     for name in ("environ", "scope", "META"):
         if isinstance(state := getattr(request, name, None), dict):
             return state
+    if isinstance(request, HTTPConnection):
+        return request.scope
     raise TypeError(
         f"give a request of FastAPI, Starlette, Flask or Django, not {type(request).__name__}"
     )

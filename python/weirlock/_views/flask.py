@@ -13,7 +13,7 @@ from starlette.types import Scope
 from weirlock._core.door import Door
 from weirlock._core.frameworks import answer_refusals_in, for_flask
 from weirlock._core.identity import Identifier, finished
-from weirlock._core.internals import flask_error_handlers
+from weirlock._core.internals import flask_error_handlers, flask_request
 from weirlock._core.refusal import ChallengedError, Refused
 from weirlock._native import Caller
 from weirlock._views.admission import Admission, Stop, Stream, plain_response
@@ -58,11 +58,12 @@ class _Extension:
         self._has_started = False
 
     def preprocess(self) -> Any:
-        if self._door.key in request.environ:
+        current = flask_request(request)
+        if self._door.key in current.environ:
             return self._preprocess()
         if not self._has_started:
             self._start()
-        admission = admit(self._door)
+        admission = admit(self._door, current)
         if not admission.needs_caller:
             return self._decide(admission) or self._preprocess()
         # The app's own functions may find the user. If they reject the request, it still counts.
@@ -76,7 +77,7 @@ class _Extension:
 
     def process(self, response: Response) -> Response:
         response = self._process(response)
-        if admission := Admission.of(self._door, request):
+        if admission := Admission.of(self._door, flask_request(request)):
             for name, value in admission.respond(response.status_code, list(response.headers)):
                 response.headers.add(name, value)
             if admission.visit.has_open_charges() and response.is_streamed:
@@ -86,7 +87,7 @@ class _Extension:
         return response
 
     def tear_down(self, error: BaseException | None) -> None:
-        admission = Admission.of(self._door, request)
+        admission = Admission.of(self._door, flask_request(request))
         if admission and not admission.has_responded:
             admission.fail()
             admission.finish()
@@ -136,7 +137,7 @@ def install(door: Door, app: Flask) -> None:
     app.register_error_handler(HTTPException, plain_response)
 
 
-def admit(door: Door) -> Admission:
+def admit(door: Door, request: Any) -> Admission:
     identifier = door.identifier and _InRequest(door.identifier.function)
     if request.url_rule is None:
         is_missed = getattr(request.routing_exception, "code", None) == 404
@@ -147,7 +148,7 @@ def admit(door: Door) -> Admission:
 
 
 def decide(admission: Admission) -> None:
-    admission.decide(partial(give_body, request.environ))
+    admission.decide(partial(give_body, admission.state))
 
 
 def answer(_: object, stop: Stop) -> Response:

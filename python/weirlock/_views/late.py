@@ -25,5 +25,5 @@ def admit_late(door: Door, request: Any) -> Visit | None:
         django.decide(admission, request)
     elif is_in_flask() and (admission or (door.is_isolated and door.decorates_views)):
         flask = import_module("weirlock._views.flask")
-        flask.decide(admission := admission or flask.admit(door))
+        flask.decide(admission := admission or flask.admit(door, flask.request))
     return admission.visit if admission else None
