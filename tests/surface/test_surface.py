@@ -79,8 +79,7 @@ def cargo(*arguments, **variables):
 
 
 def test_rust():
-    # With these packages, the dependencies have the features that the lints have checked already.
-    documents = ["--no-deps", "--lib", "--workspace"]
+    documents = ["--no-deps", "--lib", "-p", "weirlock", "-p", "weirlock-core"]
     cargo(
         "doc",
         "-q",
