@@ -25,7 +25,7 @@ QUICK := --locked --profile quick
 CARGO_TEST := cargo test $(QUICK) --workspace --exclude weirlock-bench --exclude weirlock-surface
 SLOW_TESTS := properties:: prefetch::model sentinel:: cluster:: tls::
 # Most tests wait for servers, so more run at once than there are cores.
-PYTEST := $(BIN)/pytest -q -n 4
+PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal
 
 # The everyday loop: the lints, the Rust tests that take seconds, and the tests of the ASGI door.
 check: lint build-quick

@@ -8,7 +8,36 @@ from rigs.processes import program
 # Browsers trust 127.0.0.1 as they do HTTPS. This name leads there too, without the trust.
 INSECURE_HOST = "shop.test"
 
+# Chromium draws parts of each window as pages of its own, which cost more than a test's page does.
+WINDOW_PARTS = [
+    "InitialWebUI",
+    "PreloadTopChromeWebUI",
+    "SpareRendererForSitePerProcess",
+    "WebUIOmniboxAimPopup",
+    "WebUIOmniboxFullPopup",
+    "WebUIOmniboxPopup",
+    "WebUIReloadButton",
+]
+# Only the last --disable-features counts, so this repeats those that Playwright relies on.
+FOR_PLAYWRIGHT = [
+    "AimEnabled",
+    "AvoidCorsURLLoaderRestartOnRedirect",
+    "AvoidUnnecessaryBeforeUnloadCheckSync",
+    "DestroyProfileOnBrowserClose",
+    "HttpsFirstBalancedModeAutoEnable",
+    "HttpsUpgrades",
+    "LensOverlay",
+    "MediaRouter",
+    "NetworkTimeServiceQuerying",
+    "OptimizationHints",
+    "PaintHolding",
+    "PreconnectToSearch",
+    "ThirdPartyStoragePartitioning",
+    "Translate",
+]
+
 FLAGS = [
+    f"--disable-features={','.join(WINDOW_PARTS + FOR_PLAYWRIGHT)}",
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-gpu",

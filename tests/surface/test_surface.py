@@ -79,7 +79,8 @@ def cargo(*arguments, **variables):
 
 
 def test_rust():
-    documents = ["--no-deps", "--lib", "-p", "weirlock", "-p", "weirlock-core"]
+    # With these packages, the dependencies have the features that the lints have checked already.
+    documents = ["--no-deps", "--lib", "--workspace"]
     cargo(
         "doc",
         "-q",
