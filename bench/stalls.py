@@ -186,8 +186,8 @@ def download(folder: Path) -> Iterator[Row]:
         return base64.urlsafe_b64encode(data).decode().rstrip("=")
 
     key = {"kty": "OKP", "crv": "Ed25519", "kid": "old", "x": encode(b"\x58" + b"\x66" * 31)}
-    # An unknown `kid` is the cue to fetch the keys again, whatever the signature.
-    token = ".".join(map(encode, [b'{"alg":"EdDSA","kid":"new"}', b"{}", bytes(64)]))
+    # The issuer's unknown `kid` is the cue to fetch the keys again, whatever the signature.
+    token = ".".join(map(encode, [b'{"alg":"EdDSA","kid":"new"}', b'{"iss":"us"}', bytes(64)]))
     with Publisher(json.dumps({"keys": [key]})) as issuer:
         keys = f'url = "{issuer.url}"\nalgorithms = "EdDSA"\nissuer = "us"\naudience = "api"'
         policy = write_policy(folder, "download", more=f"[callers.jwt]\n{keys}")
