@@ -5,17 +5,18 @@ from typing import TypeAlias, cast
 import anyio.from_thread
 
 from weirlock._core.door import Door
-from weirlock._core.driver import NEED_CALLER, drive, drive_blocking
+from weirlock._core.driver import NEED_CALLER, RESPOND, drive, drive_blocking
 from weirlock._core.identity import BadCredential, Identifier
 from weirlock._core.requests import AnyRequest, is_request, state_of
 from weirlock._native import Caller, Visit
 
 Payer: TypeAlias = AnyRequest | Caller | str
+_NOT_A_REQUEST = (Caller, str)
 
 
 def visit_for(door: Door, payer: Payer) -> Visit:
     """A visit for the payer's work. Pass it to `find_payer` before it decides."""
-    if isinstance(payer, Caller | str):
+    if isinstance(payer, _NOT_A_REQUEST):
         return Visit.for_payer(door.engine, payer)
     if is_request(payer):
         return door.visit_of(payer).aside()
@@ -26,7 +27,7 @@ def visit_for(door: Door, payer: Payer) -> Visit:
 
 def show_in_headers(door: Door, visit: Visit, payer: Payer) -> None:
     """If the payer is a request, give its response the quota headers of the visit's decision."""
-    if not isinstance(payer, Caller | str) and (of_request := state_of(payer).get(door.key)):
+    if not isinstance(payer, _NOT_A_REQUEST) and (of_request := state_of(payer).get(door.key)):
         of_request.show(visit)
 
 
@@ -39,7 +40,8 @@ async def find_payer(door: Door, visit: Visit, payer: Payer) -> None:
             visit.give_caller(await identifier(visit.request_scope()), is_bad=False)
         except BadCredential:
             visit.give_caller(None, is_bad=True)
-    await drive(visit, door.mailboxes)
+    if visit.next > RESPOND:
+        await drive(visit, door.mailboxes)
 
 
 def find_payer_blocking(door: Door, visit: Visit, payer: Payer) -> None:
@@ -55,7 +57,7 @@ def find_payer_blocking(door: Door, visit: Visit, payer: Payer) -> None:
 
 def _identifier_for(door: Door, payer: Payer) -> Identifier | None:
     """In Flask and Django, `identify` gets the framework's own request."""
-    if not isinstance(payer, Caller | str) and (own := state_of(payer).get(door.admission_key)):
+    if not isinstance(payer, _NOT_A_REQUEST) and (own := state_of(payer).get(door.admission_key)):
         return cast(Identifier | None, own.identifier)
     return door.identifier
 
