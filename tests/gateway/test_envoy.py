@@ -4,7 +4,7 @@
 """
 
 import pytest
-from rigs.gateway import Gateway, ask
+from rigs.gateway import Gateway, ask, command
 from rigs.processes import free_port
 
 POLICY = """
@@ -15,15 +15,17 @@ when = { host = "shop.test", "query.fast" = "1" }
 limit = "1/day"
 
 [[rule]]
+match = "/signup"
+challenge = "always"
+"""
+
+COST_FROM_THE_RESPONSE = """
+[[rule]]
 name = "tokens"
 match = "/chat"
 limit = "1000/day"
 cost = 600
 cost_header = "X-Tokens-Used"
-
-[[rule]]
-match = "/signup"
-challenge = "always"
 """
 
 
@@ -57,8 +59,18 @@ def test_a_client_cannot_describe_another_request(checker):
     assert reply.status_code == 429
 
 
-def test_a_cost_that_is_never_reported_is_paid_in_full(checker):
-    assert [check(checker, "/chat").status_code for _ in range(2)] == [200, 429]
+@pytest.mark.parametrize("proxy", ["envoy", "nginx", "caddy"])
+def test_a_cost_that_could_never_be_reported_stops_the_start(tmp_path, proxy):
+    (tmp_path / "weirlock.toml").write_text(COST_FROM_THE_RESPONSE)
+    flags = ["--forward-auth", proxy, "--listen", f"127.0.0.1:{free_port()}"]
+    assert "remove cost_header" in command(tmp_path, "serve", *flags, status=2).stderr
+
+
+def test_a_reload_cannot_bring_in_such_a_cost(checker, tmp_path):
+    check(checker, "/")
+    (tmp_path / "weirlock.toml").write_text(COST_FROM_THE_RESPONSE)
+    checker.wait_for_log("remove cost_header")
+    assert [check(checker, "/chat").status_code for _ in range(2)] == [200, 200]
 
 
 def test_the_gate_is_served_and_is_no_way_round(checker):

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use weirlock::door::BuilderSettings;
+use weirlock::door::{BuilderSettings, HasEngine};
 use weirlock_core::abuse::challenge::Secret;
 use weirlock_gateway::dashboard::{Dashboard, TokenFile};
 use weirlock_gateway::{Certificate, Dialect, Gateway, Limits, Log, Role};
@@ -32,6 +32,9 @@ pub(crate) fn gateway(options: Serve, target: &Target, json: bool) -> Result<Rep
         (.., Some(FrontProxy::Envoy)) => (Role::ForwardAuth(Dialect::Envoy), 9000),
         _ => (Role::ForwardAuth(Dialect::Relaying), 9000),
     };
+    if matches!(role, Role::ForwardAuth(_)) {
+        shield.engine().expect_no_responses()?;
+    }
     let gateway = Gateway {
         role,
         listen: options.listen.unwrap_or((Ipv4Addr::LOCALHOST, port).into()),

@@ -53,7 +53,7 @@ pub(crate) struct ForwardAuth {
 impl ForwardAuth {
     pub(crate) fn new(dialect: Dialect, shield: &Shield) -> Self {
         if shield.engine().policy().rules.iter().any(|rule| rule.needs_the_response()) {
-            shield.engine().warn("forward-auth never sees a response, so concurrent, refund_on and messages do nothing, and cost_header pays the whole cost".into());
+            shield.engine().warn("forward-auth never sees a response, so concurrent, refund_on and messages do nothing".into());
         }
         if shield.engine().policy().overload.is_some() {
             shield

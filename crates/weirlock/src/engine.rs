@@ -118,6 +118,11 @@ impl Engine {
         Ok(self.source.use_meter(meter)?)
     }
 
+    /// Prepares for a door that never sees a response. No rule may take its cost from one.
+    pub fn expect_no_responses(&self) -> Result<(), Error> {
+        Ok(self.source.use_without_responses()?)
+    }
+
     /// Treats the routes that the app has `declared` as logins, as if `[bots]` listed them. Logs a
     /// notice if the policy has `[bots]`, but the app has no login route and no login guard.
     pub fn find_logins(&self, declared: &[String], has_guard: bool) {

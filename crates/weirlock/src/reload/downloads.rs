@@ -71,7 +71,7 @@ impl Shared {
         let bodies = with_bodies.map(|(url, answer)| (url.clone(), answer.body.clone())).collect();
         let mut unusable = self.change_loader(|loader| {
             let own = loader.own_download();
-            let (policy, unusable) = loader.take_downloads(bodies, &self.meters.load());
+            let (policy, unusable) = loader.take_downloads(bodies, &self.needs.load());
             match (policy, loader.own_url()) {
                 (Some(policy), Some(url)) if own != loader.own_download() => {
                     self.take_reload(&download::shown(url), Ok(policy), host);

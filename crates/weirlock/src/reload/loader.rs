@@ -1,6 +1,6 @@
 //! The last good policy, and making the next one from changed files and downloads.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use weirlock_core::Policy;
@@ -10,6 +10,7 @@ use weirlock_core::policy::{PolicyError, UrlPurpose, check_url};
 use super::answer::{Answer, Urgency};
 use super::download::{self, Contents};
 use super::inputs::{Inputs, Used, Version};
+use super::needs::Needs;
 use super::shared_answers::Question;
 use crate::host::download_folder;
 use crate::runtime::clock::system_time;
@@ -41,16 +42,16 @@ impl Loader {
             downloads: Default::default(),
             keeps_copies: !is_isolated,
         };
-        let meters = BTreeSet::new();
+        let needs = Needs::default();
         let mut policy = match loader.own_url().map(String::from) {
             Some(url) => loader.download_policy(&url)?,
-            None => loader.read_files(&meters)?,
+            None => loader.read_files(&needs)?,
         };
         loader.inputs.fix_path();
         loader.keeps_copies = keeps_copies(&policy);
         // A download may name another URL.
         for _ in 0..2 {
-            policy = loader.take_saved_downloads(&meters).unwrap_or(policy);
+            policy = loader.take_saved_downloads(&needs).unwrap_or(policy);
         }
         Ok((loader, policy))
     }
@@ -70,7 +71,7 @@ impl Loader {
             folder: self.folder(),
         };
         let answer = question.answer();
-        let mut read = |contents| self.try_downloads(&[(url.into(), contents)], &BTreeSet::new());
+        let mut read = |contents| self.try_downloads(&[(url.into(), contents)], &Needs::default());
         let latest = match answer.error {
             Some(why) => Err(failed(&why)),
             None => read(answer.body),
@@ -89,17 +90,17 @@ impl Loader {
 
     /// Applies the copies that any worker of this host has saved. Returns the new policy, if it has
     /// changed.
-    pub(super) fn take_saved_downloads(&mut self, meters: &BTreeSet<String>) -> Option<Policy> {
+    pub(super) fn take_saved_downloads(&mut self, needs: &Needs) -> Option<Policy> {
         let saved = |url: &String| Some((url.clone(), download::saved(&self.folder()?, url)?));
-        self.take_downloads(self.downloads.keys().filter_map(saved).collect(), meters).0
+        self.take_downloads(self.downloads.keys().filter_map(saved).collect(), needs).0
     }
 
-    /// Reads the policy from its files as they are now. It must have these `meters`.
-    pub(super) fn read_files(&mut self, meters: &BTreeSet<String>) -> Result<Policy, PolicyError> {
+    /// Reads the policy from its files as they are now. It must meet these `needs`.
+    pub(super) fn read_files(&mut self, needs: &Needs) -> Result<Policy, PolicyError> {
         let downloaded = |url: &str| self.downloads.get(url)?.clone();
         let (policy, Used { versions, files, urls }) =
             self.inputs.read(&HashMap::new(), &downloaded);
-        let policy = policy.and_then(|policy| with_meters(policy, meters));
+        let policy = policy.and_then(|policy| needs.check(&policy).map(|()| policy));
         // An editor may leave the file empty for a moment, and an empty policy would limit nobody.
         let own = if self.versions.is_empty() { None } else { self.inputs.path.as_ref() };
         self.versions = versions;
@@ -116,20 +117,20 @@ impl Loader {
     pub(super) fn take_downloads(
         &mut self,
         mut fetched: Vec<(String, Contents)>,
-        meters: &BTreeSet<String>,
+        needs: &Needs,
     ) -> (Option<Policy>, HashMap<String, String>) {
         fetched.retain(|(url, new)| {
             self.downloads.get(url).is_some_and(|old| old.as_ref() != Some(new))
         });
         if fetched.len() > 1
-            && let Ok(policy) = self.try_downloads(&fetched, meters)
+            && let Ok(policy) = self.try_downloads(&fetched, needs)
         {
             return (Some(policy), HashMap::new());
         }
         let mut latest = None;
         let mut failures = HashMap::new();
         for one in fetched {
-            match self.try_downloads(std::slice::from_ref(&one), meters) {
+            match self.try_downloads(std::slice::from_ref(&one), needs) {
                 Ok(policy) => latest = Some(policy),
                 // Keep the first line. The others only show where the policy names the URL.
                 Err(error) => {
@@ -148,12 +149,13 @@ impl Loader {
     fn try_downloads(
         &mut self,
         fetched: &[(String, Contents)],
-        meters: &BTreeSet<String>,
+        needs: &Needs,
     ) -> Result<Policy, PolicyError> {
         let mut downloads = self.downloads.clone();
         downloads.extend(fetched.iter().map(|(url, new)| (url.clone(), Some(new.clone()))));
         let (policy, used) = self.inputs.read(&self.files, &|url| downloads.get(url)?.clone());
-        let policy = with_meters(policy?, meters)?;
+        let policy = policy?;
+        needs.check(&policy)?;
         self.downloads = downloads;
         // A policy from a URL may name files that weren't watched so far.
         let is_new = |file: &Version| !self.files.contains_key(&file.0);
@@ -174,14 +176,5 @@ impl Loader {
         let with_copy = |url: String| (url.clone(), self.downloads.get(&url).cloned().flatten());
         self.downloads = urls.into_iter().map(with_copy).collect();
         self.files = if self.downloads.is_empty() { HashMap::new() } else { files };
-    }
-}
-
-fn with_meters(policy: Policy, meters: &BTreeSet<String>) -> Result<Policy, PolicyError> {
-    match meters.iter().find(|meter| policy.check_meter(meter).is_err()) {
-        Some(meter) => Err(PolicyError::new(format!(
-            "the app charges the meter {meter:?}, and no rule has it: add such a rule"
-        ))),
-        None => Ok(policy),
     }
 }

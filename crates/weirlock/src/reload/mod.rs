@@ -8,10 +8,10 @@ mod download;
 mod downloads;
 mod inputs;
 mod loader;
+mod needs;
 mod schedule;
 mod shared_answers;
 
-use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -28,6 +28,7 @@ use weirlock_table::system::process_id;
 use self::answer::{LEAST_PAUSE, Urgency};
 pub(crate) use self::inputs::Inputs;
 use self::loader::Loader;
+use self::needs::Needs;
 use self::schedule::{Message, Schedule};
 use crate::host::Host;
 use crate::runtime::clock::system_time;
@@ -58,8 +59,7 @@ struct Shared {
     loader: ArcSwap<Loader>,
     /// Held while a thread of this process makes the next `loader`.
     turn: PerProcess<Mutex<()>>,
-    /// The meters that the app's code uses. A reload that removes one is rejected.
-    meters: ArcSwap<BTreeSet<String>>,
+    needs: ArcSwap<Needs>,
     /// By the system's clock, or 0.
     expects_keys_until: AtomicU64,
 }
@@ -77,7 +77,7 @@ impl Source {
                 policy: ArcSwap::from_pointee(policy),
                 loader: ArcSwap::from_pointee(loader),
                 turn: PerProcess::new(),
-                meters: ArcSwap::default(),
+                needs: ArcSwap::default(),
                 expects_keys_until: AtomicU64::new(0),
             }),
             schedule: Schedule::default(),
@@ -144,7 +144,7 @@ impl Source {
                 let path = file.0.display().to_string();
                 self.shared.reload(&path, loader, host);
             }
-            if let Some(policy) = loader.take_saved_downloads(&self.shared.meters.load()) {
+            if let Some(policy) = loader.take_saved_downloads(&self.shared.needs.load()) {
                 self.shared.put_in_force(policy, host);
             }
             self.looked_at.store(0, Relaxed);
@@ -155,13 +155,21 @@ impl Source {
     /// Fails unless the policy has this `meter`. From now on, each reloaded policy must have it
     /// too.
     pub(crate) fn use_meter(&self, meter: &str) -> Result<(), PolicyError> {
-        if !self.shared.meters.load().contains(meter) {
+        if !self.shared.needs.load().meters.contains(meter) {
             self.peek().check_meter(meter)?;
-            self.shared
-                .meters
-                .rcu(|known| known.iter().cloned().chain([meter.into()]).collect::<BTreeSet<_>>());
+            self.shared.needs.rcu(|known| {
+                let mut needs = Needs::clone(known);
+                needs.meters.insert(meter.into());
+                needs
+            });
         }
         Ok(())
+    }
+
+    /// Fails if the policy takes a cost from the response. So does each reloaded policy that does.
+    pub(crate) fn use_without_responses(&self) -> Result<(), PolicyError> {
+        self.shared.needs.rcu(|known| Needs { sees_no_responses: true, ..Needs::clone(known) });
+        self.shared.needs.load().check(&self.peek())
     }
 
     /// Has the keys that sign tokens fetched again, unless they have just been.
@@ -268,7 +276,7 @@ impl Shared {
     }
 
     fn reload(&self, path: &str, loader: &mut Loader, host: &Host) {
-        self.take_reload(path, loader.read_files(&self.meters.load()), host);
+        self.take_reload(path, loader.read_files(&self.needs.load()), host);
     }
 
     fn take_reload(&self, path: &str, policy: Result<Policy, PolicyError>, host: &Host) {
