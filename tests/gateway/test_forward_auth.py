@@ -33,7 +33,7 @@ difficulty = 1
 [[rule]]
 name = "search"
 match = ["GET /search", "POST /orders", "OPTIONS /report"]
-limit = "2/day"
+limit = "2/day token-bucket"
 
 [[rule]]
 match = "/signup"

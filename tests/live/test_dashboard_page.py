@@ -121,7 +121,9 @@ def test_allowances_are_listed_and_a_double_click_ends_only_one(app, dashboard, 
     rows.first.get_by_role("button", name="End").click()
     expect(rows).to_have_count(1)
     wait_for_buttons(tab)
+    expect(tab.get_by_role("heading", name="Allowances")).to_be_focused()
     # The second click of a slow double click finds the next row under the pointer.
+    rows.first.get_by_role("button", name="End").hover()
     tab.mouse.down(click_count=2)
     tab.mouse.up(click_count=2)
     expect(tab.locator("#allowances-outcome .good")).to_be_visible()
