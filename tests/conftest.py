@@ -1,6 +1,7 @@
 import itertools
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,14 @@ def _own_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("WEIRLOCK_TABLE_DIR", str(tmp_path / "tables"))
     # An earlier test's shield must not report its stopped Redis in this test's log.
     event_thread.sources.clear()
+
+
+@pytest.fixture(autouse=True)
+def _not_across_midnight():
+    """Real servers have the real clock, and their daily quotas must not reset within a test."""
+    seconds_left = -time.time() % 86_400
+    if seconds_left < 60:
+        time.sleep(seconds_left)
 
 
 @pytest.fixture(scope="session")
