@@ -3,6 +3,7 @@
 Each limits every client to a number that is never reached, by the address in `X-Forwarded-For`.
 """
 
+import gc
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -211,4 +212,7 @@ ONLY_COUNTED: dict[str, Callable[[], FastAPI]] = {
 
 
 def create() -> FastAPI:
-    return (VARIANTS | FOR_BUSY_CLIENTS | ONLY_COUNTED)[os.environ["VARIANT"]]()
+    app = (VARIANTS | FOR_BUSY_CLIENTS | ONLY_COUNTED)[os.environ["VARIANT"]]()
+    # Otherwise the one collection of start-up's objects may fall among the measured requests.
+    gc.collect()
+    return app
