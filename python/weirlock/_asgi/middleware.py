@@ -6,6 +6,7 @@ from functools import cached_property
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from weirlock._asgi.batch import Batch
 from weirlock._asgi.body import ReadAhead
 from weirlock._asgi.caller_dependency import CallerDependency, Solution
 from weirlock._asgi.installation import Installation
@@ -19,7 +20,7 @@ from weirlock._asgi.websocket import with_message_limits
 from weirlock._core.driver import ASK_STORE, NEED_CALLER, PROCEED, REFUSE, RESPOND, drive
 from weirlock._core.events import starting
 from weirlock._core.identity import BadCredential
-from weirlock._core.threads import in_thread, next_turn
+from weirlock._core.threads import in_thread
 from weirlock._native import Visit
 
 
@@ -42,6 +43,7 @@ class Middleware:
         self.door = installation.door
         self._identifies = identifies
         self._responder = Responder(installation, cors)
+        self._batch = Batch()
         self._started = False
 
     @cached_property
@@ -74,7 +76,9 @@ class Middleware:
         visit = Visit.arrive(door.engine, scope, send, route.early, routes, can_identify, has_body)
         app, solution = self.app, None
         try:
-            if not visit.enter_at_once(route):
+            if visit.enter_at_once(route):
+                await self._batch.join()
+            else:
                 step = visit.next
                 if step == NEED_CALLER:
                     if isinstance(door.identifier, CallerDependency):
@@ -92,8 +96,9 @@ class Middleware:
                 refusal = None
                 if step == REFUSE and kind == "http" and self._responder.answers_alone:
                     refusal = visit.end_refused()
-                if not has_waited and visit.is_timed:
-                    await next_turn()
+                if not has_waited:
+                    # Otherwise `[overload]` could not see that requests queue for the loop.
+                    await self._batch.join(always=visit.is_timed)
 
                 scope[door.key] = visit
                 if refusal:

@@ -1,9 +1,7 @@
-"""Keeping the event loop free: work on threads, and yielding to other requests."""
+"""Keeping the event loop free: work on threads."""
 
-import asyncio
 import sys
-import types
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -47,13 +45,3 @@ def run_step(visit: Visit) -> None:
 def _gevent_pool(hub: Any) -> Any:
     """A thread pool for Weirlock. gevent's own pool is small, and is needed for DNS look-ups."""
     return hub.threadpool_class(_MAX_THREADS, hub)
-
-
-@types.coroutine
-def next_turn() -> Generator[None, None, None]:
-    """Yield to the event loop, so that other ready requests arrive before this one's app runs.
-
-    Otherwise `[overload]` could not see that they queue for the loop.
-    """
-    if asyncio._get_running_loop() is not None:
-        yield
