@@ -24,8 +24,6 @@ class Firefox(Process):
         settings |= {"devtools.jsonview.enabled": False, "network.proxy.failover_direct": False}
         settings |= {"network.proxy.allow_bypass": False, "network.trr.mode": 5}
         settings["dom.confirm_repost.testing.always_accept"] = True
-        # Spare processes for later tabs cost more than the tests' own pages do.
-        settings |= {"dom.ipc.processPrelaunch.enabled": False, "browser.newtab.preload": False}
         lines = (f"user_pref({json.dumps(k)}, {json.dumps(v)});\n" for k, v in settings.items())
         (folder / "user.js").write_text("".join(lines))
         command = [
